@@ -1,0 +1,58 @@
+use serde::Serialize;
+
+use super::{Global, Verdict};
+use crate::error::Result;
+use crate::frr::Installation;
+use crate::kernel::features;
+use crate::report::{SCHEMA, Table};
+use crate::supervisor::preflight;
+
+#[derive(Serialize)]
+struct Finding {
+    name: &'static str,
+    ok: bool,
+    detail: String,
+    help: Option<String>,
+}
+
+impl Finding {
+    fn new(name: &'static str, result: Result<String>) -> Self {
+        match result {
+            Ok(detail) => Self { name, ok: true, detail, help: None },
+            Err(error) => Self { name, ok: false, detail: error.cause, help: error.help },
+        }
+    }
+}
+
+pub fn run(global: &Global) -> Result<Verdict> {
+    let frr =
+        Installation::find().map(|frr| format!("{} in {}", frr.version().unwrap_or_default(), frr.folder.display()));
+    let mut findings = vec![
+        Finding::new("kernel", Ok(features::kernel_release())),
+        Finding::new("root", preflight::require_root().map(|()| "yes".into())),
+        Finding::new("FRR", frr),
+        Finding::new("neighbour table", Ok(neighbour_room())),
+    ];
+    if preflight::require_root().is_ok() {
+        findings.push(Finding::new(
+            "cables",
+            preflight::probe_cabling().map(|()| "namespaces, veth, u32 and mirred".into()),
+        ));
+        findings.push(Finding::new("agents", features::probe_queueing().map(|method| method.to_string())));
+    }
+    let mut table = Table::new(&["CHECK", "", "FOUND"]);
+    for finding in &findings {
+        let help = finding.help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
+        table.row(&[&finding.name, &if finding.ok { "ok" } else { "MISSING" }, &format!("{}{help}", finding.detail)]);
+    }
+    let passed = findings.iter().all(|finding| finding.ok);
+    global.print_either(&serde_json::json!({"schema": SCHEMA, "passed": passed, "checks": findings}), table)?;
+    Ok(Verdict::of(passed))
+}
+
+fn neighbour_room() -> String {
+    match preflight::neighbour_limit("ipv6").min(preflight::neighbour_limit("ipv4")) {
+        Some(limit) => format!("{limit} entries, enough for about {} cables", limit / 8),
+        None => "its size cannot be seen from this namespace".into(),
+    }
+}

@@ -1,0 +1,36 @@
+use std::path::Path;
+
+use super::{Global, Verdict, input, up};
+use crate::control::{Registry, tear_down};
+use crate::error::Result;
+use crate::lab::Name;
+use crate::report::SCHEMA;
+use crate::supervisor::preflight;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The lab's name or its file
+    #[arg(value_name = "NAME|FILE")]
+    target: Option<String>,
+    /// Remove every lab
+    #[arg(long, conflicts_with = "target")]
+    all: bool,
+}
+
+pub fn run(global: &Global, args: Args) -> Result<Verdict> {
+    preflight::require_root()?;
+    let name = match args.target.or(global.lab.clone()) {
+        Some(file)
+            if file.parse::<Name>().is_err() || Registry::find(Some(&file)).is_err() && Path::new(&file).is_file() =>
+        {
+            Some(input::read(Path::new(&file))?.parse()?.name.to_string())
+        }
+        name => name,
+    };
+    let labs = if args.all { Registry::labs()? } else { vec![Registry::find(name.as_deref())?] };
+    up::hold_interrupts()?;
+    labs.iter().map(tear_down).fold(Ok(()), Result::and)?;
+    let names: Vec<&str> = labs.iter().map(|lab| lab.name.as_str()).collect();
+    let text: String = names.iter().map(|name| format!("{name} is down\n")).collect();
+    global.print_either(&serde_json::json!({"schema": SCHEMA, "removed": names}), text)
+}

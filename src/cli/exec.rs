@@ -1,0 +1,27 @@
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::Arc;
+
+use super::{Global, Verdict};
+use crate::error::{Context, Result};
+use crate::kernel::Namespace;
+
+#[derive(clap::Args)]
+pub struct Args {
+    node: String,
+    /// The program and its arguments; a shell if left out
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    command: Vec<OsString>,
+}
+
+/// Becomes the program, so that its status, signals and terminal are the caller's own.
+pub fn run(global: &Global, args: Args) -> Result<Verdict> {
+    let node = global.folder()?.find_node(&args.node)?;
+    let namespace = Namespace::open(&node.namespace()).context(format!("enter {}", node.name))?;
+    let mut words = args.command.into_iter();
+    let program = words.next().or_else(|| std::env::var_os("SHELL")).unwrap_or_else(|| "/bin/sh".into());
+    let mut command = Command::new(&program);
+    node.view(Arc::new(namespace)).apply_to(command.args(words));
+    Err(command.exec()).context(format!("run {} in {}", program.display(), node.name))
+}

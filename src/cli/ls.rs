@@ -1,0 +1,21 @@
+use super::{Global, Verdict};
+use crate::control::{LabFolder, Registry};
+use crate::error::Result;
+use crate::report::{LabListing, SCHEMA, Table};
+
+pub fn listing(lab: &LabFolder) -> LabListing {
+    LabListing {
+        name: lab.name.to_string(),
+        state: if lab.supervisor().is_some() { "running" } else { "supervisor dead" }.into(),
+        nodes: lab.nodes().len(),
+        file: std::fs::read_to_string(lab.origin()).unwrap_or_default(),
+    }
+}
+
+pub fn run(global: &Global) -> Result<Verdict> {
+    let labs: Vec<LabListing> = Registry::labs()?.iter().map(listing).collect();
+    let mut table = Table::new(&["LAB", "STATE", "NODES>", "FILE"]);
+    labs.iter().for_each(|lab| table.row(&[&lab.name, &lab.state, &lab.nodes, &lab.file]));
+    let text = if labs.is_empty() { "no lab is up\n".into() } else { table.to_string() };
+    global.print_either(&serde_json::json!({"schema": SCHEMA, "labs": labs}), text)
+}

@@ -1,0 +1,124 @@
+//! Arguments in, text out. A file per command.
+
+mod counters;
+mod doctor;
+mod down;
+mod exec;
+mod input;
+mod logs;
+mod ls;
+mod output;
+mod status;
+mod test;
+mod up;
+mod validate;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use serde::de::DeserializeOwned;
+
+use crate::control::{Client, LabFolder, Registry, Request};
+use crate::error::Result;
+use crate::lab::Name;
+use crate::supervisor;
+
+/// Lossless Clos fabrics as network namespaces: real FRR, real PFC pause frames, buffers that fill.
+///
+/// Exit status: 0 for success, 1 when a test or check ran and failed, 2 when the input was wrong or the command
+/// could not run.
+#[derive(Parser)]
+#[command(name = "labctl", version)]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+struct Global {
+    /// The lab to act on; optional while only one is up
+    #[arg(long, global = true, value_name = "NAME", env = "LABCTL_LAB", display_order = 100)]
+    lab: Option<String>,
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 101)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check a lab file and summarise its plan; needs no root
+    Validate(validate::Args),
+    /// Build a lab, and return when its routes have converged
+    Up(up::Args),
+    /// Remove every trace of a lab
+    Down(down::Args),
+    /// List the labs that are up
+    Ls,
+    /// Show nodes, cables and sessions
+    Status,
+    /// Run a program inside a node, and pass on its exit status
+    Exec(exec::Args),
+    /// Run one of the lab's tests
+    Test(test::Args),
+    /// Show packets, drops, pauses and buffer peaks per port and priority
+    Counters(counters::Args),
+    /// Show the supervisor's log, or a node's FRR logs
+    Logs(logs::Args),
+    /// Show what this machine offers, and what to do about anything missing
+    Doctor,
+    #[command(hide = true)]
+    Supervise { name: Name },
+}
+
+/// How a command that could run has ended.
+#[derive(Clone, Copy)]
+enum Verdict {
+    Passed,
+    Failed,
+}
+
+impl Verdict {
+    fn of(passed: bool) -> Self {
+        if passed { Self::Passed } else { Self::Failed }
+    }
+}
+
+impl Global {
+    fn folder(&self) -> Result<LabFolder> {
+        Registry::find(self.lab.as_deref())
+    }
+
+    /// Puts a request to the lab's supervisor, showing its progress meanwhile.
+    fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        let mut bar = output::ProgressBar::default();
+        Client::connect(&self.folder()?)?.ask(request, |progress| bar.show(progress))
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> ExitCode {
+    let Cli { global, command } = Cli::parse();
+    let verdict = match command {
+        Command::Validate(args) => validate::run(&global, args),
+        Command::Up(args) => up::run(&global, args),
+        Command::Down(args) => down::run(&global, args),
+        Command::Ls => ls::run(&global),
+        Command::Status => status::run(&global),
+        Command::Exec(args) => exec::run(&global, args),
+        Command::Test(args) => test::run(&global, args),
+        Command::Counters(args) => counters::run(&global, args),
+        Command::Logs(args) => logs::run(&global, args),
+        Command::Doctor => doctor::run(&global),
+        Command::Supervise { name } => supervisor::serve(LabFolder::of(&name)).map(|()| Verdict::Passed),
+    };
+    match verdict {
+        Ok(Verdict::Passed) => ExitCode::SUCCESS,
+        Ok(Verdict::Failed) => ExitCode::from(1),
+        Err(error) => {
+            output::note(format!("error: {error}"));
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,17 @@
+use super::{Global, Verdict, ls};
+use crate::control::Request;
+use crate::error::Result;
+use crate::report::{SCHEMA, Status};
+
+pub fn run(global: &Global) -> Result<Verdict> {
+    let folder = global.folder()?;
+    match global.ask::<Status>(&Request::Status) {
+        Err(error) if error == folder.supervisor_gone() => {
+            let lab = ls::listing(&folder);
+            let json =
+                serde_json::json!({"schema": SCHEMA, "lab": lab.name, "state": "supervisor dead", "file": lab.file});
+            global.print_either(&json, format!("{error}\n")).and(Ok(Verdict::Failed))
+        }
+        status => global.print(&status?),
+    }
+}

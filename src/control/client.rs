@@ -1,0 +1,33 @@
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+
+use serde::de::DeserializeOwned;
+
+use super::{LabFolder, Progress, Reply, Request};
+use crate::error::{Context, Error, Result};
+
+pub struct Client {
+    pub stream: UnixStream,
+    supervisor_gone: Error,
+}
+
+impl Client {
+    pub fn connect(lab: &LabFolder) -> Result<Self> {
+        let stream = UnixStream::connect(lab.socket()).map_err(|_| lab.supervisor_gone())?;
+        Ok(Self { stream, supervisor_gone: lab.supervisor_gone() })
+    }
+
+    /// Closing the connection early tells the supervisor to give the request up.
+    pub fn ask<T: DeserializeOwned>(mut self, request: &Request, mut on_progress: impl FnMut(Progress)) -> Result<T> {
+        let line = serde_json::to_string(request).context("encode a request")? + "\n";
+        self.stream.write_all(line.as_bytes()).map_err(|_| self.supervisor_gone.clone())?;
+        for line in BufReader::new(&self.stream).lines().map_while(std::io::Result::ok) {
+            match serde_json::from_str(&line).context("read the supervisor's reply")? {
+                Reply::Progress(progress) => on_progress(progress),
+                Reply::Done(result) => return Ok(result),
+                Reply::Failed(error) => return Err(error),
+            }
+        }
+        Err(self.supervisor_gone)
+    }
+}

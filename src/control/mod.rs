@@ -1,0 +1,52 @@
+//! How a command reaches a running lab: its folder under `/run`, and the requests that its supervisor answers.
+
+mod client;
+mod folder;
+mod teardown;
+
+use serde::{Deserialize, Serialize};
+
+pub use client::Client;
+pub use folder::{LabFolder, NodeFolder, Registry};
+pub use teardown::tear_down;
+
+use crate::error::Error;
+use crate::kernel::ruleset::QueueMethod;
+use crate::lab::Source;
+use crate::scenario::Options;
+use crate::units::Time;
+
+/// One line of JSON; a connection carries one request.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Up {
+        source: Source,
+        queueing: Option<QueueMethod>,
+        timeout: Time,
+    },
+    /// Ends the daemons and the supervisor.
+    Stop,
+    Status,
+    Counters,
+    Test {
+        name: String,
+        options: Options,
+    },
+}
+
+/// Any number of progress lines, then the result.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply<T> {
+    Progress(Progress),
+    Done(T),
+    Failed(Error),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Progress {
+    pub stage: String,
+    /// From 0 to 1.
+    pub done: f64,
+}

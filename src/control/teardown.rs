@@ -1,0 +1,54 @@
+//! Removes a lab from what is on disk alone, so it works whatever became of the supervisor.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nix::mount::{MntFlags, umount2};
+use nix::sys::statfs::{NSFS_MAGIC, statfs};
+
+use super::folder::{NETNS, ignore};
+use super::{Client, LabFolder, NodeFolder, Registry, Request};
+use crate::error::{Context, Result};
+use crate::kernel::{Namespace, processes};
+
+const GRACE: Duration = Duration::from_secs(3);
+
+/// Carries on past a failure, and reports the first.
+pub fn tear_down(lab: &LabFolder) -> Result<()> {
+    let _registry = Registry::lock()?;
+    stop_supervisor(lab);
+    let pinned = lab.nodes().iter().map(NodeFolder::namespace).chain([lab.panel()]).collect();
+    let emptied = empty(pinned);
+    let unnamed = unname(|target| target.starts_with(&lab.path));
+    umount2(&lab.path, MntFlags::MNT_DETACH).ok();
+    let removed =
+        ignore(ErrorKind::NotFound, fs::remove_dir_all(&lab.path)).context(format!("remove {}", lab.path.display()));
+    emptied.and(unnamed).and(removed)
+}
+
+fn stop_supervisor(lab: &LabFolder) {
+    let Some(supervisor) = lab.supervisor().filter(|process| !process.is_this_one()) else { return };
+    if let Ok(client) = Client::connect(lab) {
+        client.stream.set_read_timeout(Some(GRACE)).ok();
+        client.ask::<()>(&Request::Stop, drop).ok();
+    }
+    supervisor.kill();
+    supervisor.wait(GRACE * 10);
+}
+
+/// Ends every process in the namespaces pinned at these paths.
+fn empty(pinned: Vec<PathBuf>) -> Result<()> {
+    let real = pinned.iter().filter(|path| statfs(*path).is_ok_and(|found| found.filesystem_type() == NSFS_MAGIC));
+    let identities: HashSet<(u64, u64)> = real.filter_map(|path| Namespace::open(path).ok()?.identity().ok()).collect();
+    processes::kill_inside(&identities).context("end the lab's processes")
+}
+
+/// Removes the names in `/run/netns` that link to a chosen target.
+fn unname(chosen: impl Fn(&PathBuf) -> bool) -> Result<()> {
+    let names = fs::read_dir(NETNS).into_iter().flatten().flatten().map(|entry| entry.path());
+    let ours = names.filter(|name| fs::read_link(name).is_ok_and(|target| chosen(&target)));
+    ours.map(fs::remove_file).fold(Ok(()), std::io::Result::and).context("remove a namespace's name")
+}

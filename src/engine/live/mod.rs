@@ -1,0 +1,276 @@
+//! The live plane: the kernel forwards real packets, and holds each in NFQUEUE until its agent lets it go.
+
+mod endpoints;
+mod pacer;
+mod sightings;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use nix::poll::PollTimeout;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+
+pub use pacer::Engine;
+
+use self::endpoints::Endpoints;
+use self::sightings::{Seen, Sightings};
+use super::{Fate, Plane, Stray};
+use crate::error::{Context, Result};
+use crate::kernel::frames::FrameSocket;
+use crate::kernel::inbox::Inbox;
+use crate::kernel::nfqueue::{Held, Notice, Queue, Verdict};
+use crate::kernel::softirq::Barrier;
+use crate::kernel::{Namespace, ifindex};
+use crate::lab::{Node, NodeId, Plan, PortId, PortNo};
+use crate::model::{DropReason, Kind, Packet};
+use crate::traffic::StreamPlan;
+use crate::units::Dscp;
+use crate::wire::ip::IpStart;
+use crate::wire::pfc::{self, MacControl, PfcFrame};
+
+/// A packet's destination when no node of the plan has its address.
+const UNKNOWN_NODE: NodeId = NodeId(u16::MAX);
+/// A packet's destination when it ends at the neighbour, whoever that is.
+const NEIGHBOUR: NodeId = NodeId(u16::MAX - 1);
+
+/// One agent's sockets, all inside its node's namespace.
+pub struct Sockets {
+    namespace: Arc<Namespace>,
+    queue: Queue,
+    pauses: FrameSocket,
+    is_host: bool,
+}
+
+impl Sockets {
+    pub fn open(namespace: &Arc<Namespace>, node: &Node) -> Result<Self> {
+        let (queue, pauses) = namespace
+            .run(|| Ok((Queue::open()?, FrameSocket::open(pfc::ETHER_TYPE)?)))
+            .context(format!("open the agent's sockets in {}", node.name))?;
+        Ok(Self { namespace: namespace.clone(), queue, pauses, is_host: !node.is_switch() })
+    }
+}
+
+pub struct LivePlane {
+    nodes: BTreeMap<NodeId, Sockets>,
+    sightings: Sightings,
+    endpoints: Endpoints,
+    owners: HashMap<IpAddr, NodeId>,
+    strays: Vec<Stray>,
+    /// Packets that the kernel no longer had when their verdict came.
+    flushed: HashSet<(PortId, u32)>,
+    readable: Arc<Epoll>,
+    inbox: Inbox,
+    barrier: Barrier,
+}
+
+impl LivePlane {
+    /// `panel` is any namespace of the lab that carries no traffic of its own.
+    pub fn new(panel: &Namespace) -> Result<Self> {
+        Ok(Self {
+            nodes: BTreeMap::new(),
+            sightings: Sightings::default(),
+            endpoints: Endpoints::default(),
+            owners: HashMap::new(),
+            strays: Vec::new(),
+            flushed: HashSet::new(),
+            readable: Arc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).context("create an epoll instance")?),
+            inbox: Inbox::default(),
+            barrier: panel.run(Barrier::open).context("open the engine's marker socket")?,
+        })
+    }
+
+    pub fn is_attached(&self, node: NodeId) -> bool {
+        self.nodes.contains_key(&node)
+    }
+
+    pub fn attach(&mut self, node: NodeId, sockets: Sockets) -> Result<()> {
+        let event = |is_pauses: u64| EpollEvent::new(EpollFlags::EPOLLIN, u64::from(node.0) << 1 | is_pauses);
+        self.readable.add(&sockets.queue, event(0)).context("watch a packet queue")?;
+        self.readable.add(&sockets.pauses, event(1)).context("watch a pause socket")?;
+        self.nodes.insert(node, sockets);
+        Ok(())
+    }
+
+    /// Closing a packet socket takes the kernel milliseconds, so the caller does it, away from the engine.
+    pub fn detach(&mut self, node: NodeId) -> Option<Sockets> {
+        let sockets = self.nodes.remove(&node)?;
+        self.readable.delete(&sockets.queue).and(self.readable.delete(&sockets.pauses)).ok();
+        Some(sockets)
+    }
+
+    /// Learns the plan's addresses, and claims the queue of every port.
+    pub fn follow(&mut self, plan: &Plan) -> Result<()> {
+        self.owners.clear();
+        for node in plan.nodes.values() {
+            let of_ports = node.ports.values().flat_map(|port| port.addresses.iter().copied());
+            self.owners.extend(plan.loopbacks(node).into_iter().chain(of_ports).map(|net| (net.addr(), node.id)));
+            if let Some(sockets) = self.nodes.get_mut(&node.id) {
+                node.ports.keys().try_for_each(|port| sockets.queue.bind(port.0)).context("bind a packet queue")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn give_verdict(&mut self, egress: PortId, packet: &Packet, verdict: Verdict) {
+        if let Some(sockets) = self.nodes.get_mut(&egress.node) {
+            sockets.queue.decide(egress.port.0, packet.ticket, verdict);
+        }
+    }
+
+    fn read_queue(&mut self, node: NodeId) {
+        let Self { nodes, sightings, owners, strays, flushed, inbox, .. } = self;
+        let Some(sockets) = nodes.get(&node) else { return };
+        sockets.queue.receive(inbox, |notice| match notice {
+            Notice::Gone { queue, id } => {
+                // Most are claimed when the packet fails to arrive; the rest must not pile up.
+                if flushed.len() > 1 << 16 {
+                    flushed.clear();
+                }
+                flushed.insert((node.port(PortNo(queue)), id));
+            }
+            Notice::Held(held) => {
+                let (packet, is_control) = describe(&held, owners, sockets.is_host);
+                let egress = PortNo(held.queue);
+                let seen = Seen::Queued { egress, ticket: held.id, length: packet.length, class: packet.class };
+                if !sightings.saw_packet(node, Some(packet.ingress), packet.fingerprint, seen) {
+                    strays.push(Stray::Packet { egress: node.port(egress), packet, is_control });
+                }
+            }
+            Notice::Refused(_) => {}
+        });
+    }
+
+    fn read_pauses(&mut self, node: NodeId) {
+        let Self { nodes, sightings, strays, inbox, .. } = self;
+        let Some(sockets) = nodes.get(&node) else { return };
+        sockets.pauses.receive(inbox, |device, bytes| {
+            let Some(at) = ifindex::port_of(device).map(|port| node.port(port)) else { return };
+            match MacControl::parse(bytes) {
+                Ok(MacControl::Pfc(frame)) if sightings.saw_pause(at, &frame) => {}
+                other => strays.push(Stray::MacControl(at, other)),
+            }
+        });
+    }
+
+    fn look_for_packets(&mut self, node: NodeId) {
+        if self.nodes.get(&node).is_some_and(|sockets| sockets.is_host) {
+            self.endpoints.receive(node, &mut self.inbox, &mut self.sightings);
+        } else {
+            self.read_queue(node);
+        }
+    }
+
+    fn is_host(&self, node: NodeId) -> bool {
+        self.nodes.get(&node).is_none_or(|sockets| sockets.is_host)
+    }
+}
+
+/// A foreign packet as the model sees it, and whether it is a node's own talk with its neighbour.
+fn describe(held: &Held, owners: &HashMap<IpAddr, NodeId>, on_host: bool) -> (Packet, bool) {
+    let ingress = held.ingress.unwrap_or_default();
+    let packet =
+        Packet { ticket: held.id, length: held.length, ingress, destination: UNKNOWN_NODE, ..Packet::default() };
+    let Ok(outer) = IpStart::parse(held.start) else { return (packet, false) };
+    let inner = outer.innermost();
+    let destination = match inner.is_link_scoped() {
+        true => NEIGHBOUR,
+        false => owners.get(&inner.destination).copied().unwrap_or(UNKNOWN_NODE),
+    };
+    let is_routing = !on_host && outer.class.dscp() >= Dscp::NETWORK_CONTROL;
+    let is_control = held.ingress.is_none() && (outer.is_link_scoped() || is_routing);
+    (Packet { class: outer.class, fingerprint: inner.fingerprint(), destination, ..packet }, is_control)
+}
+
+impl Plane for LivePlane {
+    fn open_streams(&mut self, plan: &Plan, streams: &[StreamPlan]) -> Result<()> {
+        self.endpoints.open(plan, streams, |node| self.nodes.get(&node).map(|sockets| &*sockets.namespace))
+    }
+
+    fn close_streams(&mut self) {
+        self.endpoints.close();
+    }
+
+    fn transmit(&mut self, from: PortId, to: PortId, packet: &mut Packet) {
+        if packet.kind != Kind::Foreign && packet.ingress == PortNo(0) {
+            packet.fingerprint = self.endpoints.send(from, packet);
+        } else {
+            self.give_verdict(from, packet, Verdict::Accept);
+        }
+        if packet.kind != Kind::Foreign || !self.is_host(to.node) {
+            self.sightings.expect_packet(to, packet.fingerprint);
+        }
+    }
+
+    fn transmit_unwatched(&mut self, from: PortId, packet: &Packet) {
+        self.give_verdict(from, packet, Verdict::Accept);
+    }
+
+    fn discard(&mut self, egress: PortId, packet: &Packet) {
+        if packet.kind == Kind::Foreign || packet.ingress != PortNo(0) {
+            self.give_verdict(egress, packet, Verdict::Drop);
+        }
+    }
+
+    fn arrive(&mut self, from: PortId, at: PortId, packet: &mut Packet) -> Fate {
+        let is_foreign = packet.kind == Kind::Foreign;
+        let ends_here = is_foreign && (self.is_host(at.node) || [at.node, NEIGHBOUR].contains(&packet.destination));
+        if !self.sightings.has_seen_packet(at, packet.fingerprint) {
+            self.look_for_packets(at.node);
+        }
+        if !self.sightings.has_seen_packet(at, packet.fingerprint) && !ends_here {
+            self.barrier.wait();
+            self.look_for_packets(at.node);
+            self.read_queue(from.node);
+        }
+        match self.sightings.take_packet(at, packet.fingerprint) {
+            Some(Seen::Queued { egress, ticket, length, class }) => {
+                (packet.ticket, packet.length, packet.class) = (ticket, length, class);
+                Fate::Forward(egress)
+            }
+            Some(Seen::Received { stream, sequence, length, class }) => {
+                (packet.stream, packet.sequence, packet.length, packet.class) = (stream, sequence, length, class);
+                Fate::Delivered
+            }
+            Some(Seen::Damaged) => Fate::Lost(DropReason::Corrupt),
+            None if ends_here => Fate::Consumed,
+            None if self.flushed.remove(&(from, packet.ticket)) => Fate::Lost(DropReason::Flushed),
+            None => Fate::Lost(DropReason::Vanished),
+        }
+    }
+
+    fn send_pause(&mut self, from: PortId, to: PortId, frame: &PfcFrame) {
+        if let Some(sockets) = self.nodes.get(&from.node) {
+            // A frame that cannot be sent never arrives, which the receiver's count shows.
+            sockets.pauses.send(ifindex::of_port(from.port), &frame.emit(from.mac())).ok();
+        }
+        self.sightings.expect_pause(to, *frame);
+    }
+
+    fn receive_pause(&mut self, at: PortId, frame: &PfcFrame) -> bool {
+        if !self.sightings.has_seen_pause(at, frame) {
+            self.read_pauses(at.node);
+        }
+        if !self.sightings.has_seen_pause(at, frame) {
+            self.barrier.wait();
+            self.read_pauses(at.node);
+        }
+        self.sightings.take_pause(at, frame)
+    }
+
+    fn end_turn(&mut self, node: NodeId) {
+        if let Some(sockets) = self.nodes.get_mut(&node) {
+            sockets.queue.flush();
+        }
+    }
+
+    fn take_strays(&mut self) -> Vec<Stray> {
+        let mut events = [EpollEvent::empty(); 256];
+        let ready = self.readable.wait(&mut events, PollTimeout::ZERO).unwrap_or(0);
+        for event in &events[..ready] {
+            let node = NodeId((event.data() >> 1) as u16);
+            if event.data() & 1 == 0 { self.read_queue(node) } else { self.read_pauses(node) }
+        }
+        std::mem::take(&mut self.strays)
+    }
+}

@@ -1,0 +1,57 @@
+//! The model clock and the loop that drives every agent, over a plane that does the forwarding.
+
+mod agenda;
+pub mod live;
+mod network;
+mod setup;
+mod turn;
+
+pub use network::Network;
+
+use crate::error::Result;
+use crate::lab::{NodeId, Plan, PortId, PortNo};
+use crate::model::{DropReason, Packet};
+use crate::traffic::StreamPlan;
+use crate::wire::Malformed;
+use crate::wire::pfc::{MacControl, PfcFrame};
+
+/// What a node's forwarding did with a packet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Forward(PortNo),
+    /// A test's packet reached its receiver.
+    Delivered,
+    /// A program's packet went to this node's own stack.
+    Consumed,
+    Lost(DropReason),
+}
+
+/// Something that reached an agent without having left another.
+#[derive(Debug, Clone, Copy)]
+pub enum Stray {
+    /// `packet.ingress` is port 0 if the node itself sent it.
+    Packet {
+        egress: PortId,
+        packet: Packet,
+        is_control: bool,
+    },
+    MacControl(PortId, Result<MacControl, Malformed>),
+}
+
+/// Moves packets and chooses their routes. The agents only decide when.
+pub trait Plane {
+    fn open_streams(&mut self, plan: &Plan, streams: &[StreamPlan]) -> Result<()>;
+    fn close_streams(&mut self);
+    fn transmit(&mut self, from: PortId, to: PortId, packet: &mut Packet);
+    /// Lets a packet go that ends at the neighbour, and that no agent needs to expect.
+    fn transmit_unwatched(&mut self, from: PortId, packet: &Packet);
+    fn discard(&mut self, egress: PortId, packet: &Packet);
+    /// Called when a packet that was transmitted is due. Updates it to what really arrived.
+    fn arrive(&mut self, from: PortId, at: PortId, packet: &mut Packet) -> Fate;
+    fn send_pause(&mut self, from: PortId, to: PortId, frame: &PfcFrame);
+    /// Whether the frame that is due has really crossed the cable.
+    fn receive_pause(&mut self, at: PortId, frame: &PfcFrame) -> bool;
+    /// Carries out whatever the node's turn has batched.
+    fn end_turn(&mut self, node: NodeId);
+    fn take_strays(&mut self) -> Vec<Stray>;
+}

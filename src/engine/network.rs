@@ -1,0 +1,223 @@
+//! All agents on one model clock.
+//!
+//! The node with the earliest event takes a turn, which covers every event of its own that no other node can
+//! still influence. A turn's packets leave in one batch, and the result is that of strict time order.
+
+use std::collections::HashMap;
+
+use super::agenda::{Agenda, Happening, scramble};
+use super::turn::Turn;
+use super::{Fate, Plane, Stray, setup};
+use crate::lab::qos::Overrides;
+use crate::lab::{NodeId, Plan, PortId, PortNo, Wiring};
+use crate::model::{Agent, DropReason, Kind, Packet, Port, PortCounters, StreamId};
+use crate::traffic::{StreamPlan, Traffic};
+use crate::units::Time;
+use crate::wire::{datagram, ip};
+
+pub struct Network<P> {
+    pub plane: P,
+    pub traffic: Traffic,
+    /// By node id.
+    agents: Vec<Agent>,
+    agenda: Agenda,
+    now: Time,
+    /// The least time in which one node can affect another.
+    lookahead: Time,
+    /// What was counted before the latest test began.
+    earlier: HashMap<PortId, PortCounters>,
+}
+
+impl<P: Plane> Network<P> {
+    pub fn new(plane: P) -> Self {
+        Self {
+            plane,
+            traffic: Traffic::default(),
+            agents: Vec::new(),
+            agenda: Agenda::default(),
+            now: Time::ZERO,
+            lookahead: Time(1),
+            earlier: HashMap::new(),
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn next_due(&mut self) -> Option<Time> {
+        self.agenda.next_due()
+    }
+
+    pub fn port(&self, id: PortId) -> Option<&Port> {
+        self.agents.get(id.node.index())?.port(id.port)
+    }
+
+    /// A port's counters since the latest test began.
+    pub fn test_counters(&self, id: PortId) -> PortCounters {
+        self.port(id).map(|port| port.counters(self.now)).unwrap_or_default()
+    }
+
+    /// A port's counters since it was made.
+    pub fn counters(&self, id: PortId) -> PortCounters {
+        let mut counters = self.test_counters(id);
+        self.earlier.get(&id).into_iter().for_each(|earlier| counters.absorb(earlier));
+        counters
+    }
+
+    /// Runs `act` as a turn of `node` at the present time.
+    fn act(&mut self, node: NodeId, act: impl FnOnce(&mut Agent, Time, &mut Turn<P>)) {
+        let mut turn = Turn { node, plane: &mut self.plane, agenda: &mut self.agenda, traffic: &mut self.traffic };
+        act(&mut self.agents[node.index()], self.now, &mut turn);
+        self.plane.end_turn(node);
+    }
+
+    /// Brings every agent in line with the plan and the cabling, keeping what its buffer holds.
+    pub fn configure(&mut self, plan: &Plan, wiring: &Wiring, overrides: &Overrides) {
+        let mut setups = setup::nodes(plan, wiring, overrides);
+        let links = setups.values().flat_map(|node| &node.ports).filter_map(|port| port.link);
+        let delays = links.map(|l| l.speed.time_for(Packet::SMALLEST_ON_WIRE) + l.packet_delay.min(l.pause_delay));
+        self.lookahead = delays.min().unwrap_or(Time(1));
+        self.agents.resize_with(plan.id_span().max(self.agents.len()), Agent::default);
+        self.agenda.grow_to(self.agents.len());
+        for id in (0..self.agents.len() as u16).map(NodeId) {
+            let setup = setups.remove(&id).unwrap_or_default();
+            self.act(id, |agent, now, turn| {
+                agent.is_host = setup.is_host;
+                agent.configure(now, &setup.chip, setup.set_aside, &setup.ports, turn);
+            });
+            if !plan.nodes.contains_key(&id) {
+                self.agents[id.index()].restart(self.now, 0).for_each(drop);
+            }
+        }
+        self.earlier.retain(|port, _| plan.has_port(*port));
+        self.wake_streams();
+    }
+
+    fn wake_streams(&mut self) {
+        for (id, stream) in self.traffic.streams.iter().enumerate() {
+            self.agenda.add(self.now, stream.plan.from, Happening::Wake(StreamId(id as u32)));
+        }
+    }
+
+    /// Handles every event before `until`.
+    pub fn run_until(&mut self, until: Time) {
+        while let Some((start, node)) = self.agenda.begin_turn(until) {
+            let horizon = until.min(start + self.lookahead);
+            let agent = &mut self.agents[node.index()];
+            let mut turn = Turn { node, plane: &mut self.plane, agenda: &mut self.agenda, traffic: &mut self.traffic };
+            while let Some(event) = turn.agenda.pop(node, horizon) {
+                turn.handle(agent, event);
+            }
+            self.agenda.end_turn(node);
+            self.plane.end_turn(node);
+        }
+        self.now = self.now.max(until);
+    }
+
+    /// Takes in, at the present time, what programs and neighbours have sent of their own accord.
+    pub fn admit_strays(&mut self) {
+        for stray in self.plane.take_strays() {
+            match stray {
+                Stray::MacControl(at, frame) if self.port(at).is_some() => {
+                    self.act(at.node, |agent, now, turn| agent.on_mac_control(now, at.port, frame, turn));
+                }
+                Stray::MacControl(..) => {}
+                Stray::Packet { egress, packet, is_control } => self.admit_stray_packet(egress, packet, is_control),
+            }
+        }
+    }
+
+    fn admit_stray_packet(&mut self, egress: PortId, mut packet: Packet, is_control: bool) {
+        let Some(port) = self.port(egress).filter(|_| self.port(egress.node.port(packet.ingress)).is_some()) else {
+            self.plane.discard(egress, &packet);
+            return self.plane.end_turn(egress.node);
+        };
+        packet.priority = port.qos.classify(packet.class.dscp());
+        // Routing protocols run in wall time, so in model time they would look hundreds of times busier than
+        // they are. While their queue is clear they take no time on the wire, and tests stay repeatable.
+        match port.link.filter(|_| is_control && port.is_clear(packet.priority)) {
+            Some(link) => {
+                self.agents[egress.node.index()].count_sent(egress.port, &packet);
+                self.plane.transmit_unwatched(egress, &packet);
+                self.plane.end_turn(egress.node);
+                self.agents[link.peer.node.index()].count_received(link.peer.port, &mut packet);
+            }
+            None if packet.ingress == PortNo(0) => {
+                self.act(egress.node, |agent, now, turn| agent.originate(now, egress.port, packet, turn));
+            }
+            None => self.act(egress.node, |agent, now, turn| {
+                packet.priority =
+                    agent.port(packet.ingress).map_or(packet.priority, |p| p.qos.classify(packet.class.dscp()));
+                agent.forward(now, egress.port, packet, turn);
+            }),
+        }
+    }
+
+    /// The ports by which a packet of the stream leaves each node, if it reaches its receiver.
+    pub fn probe_path(&mut self, id: StreamId, stream: &StreamPlan) -> Option<Vec<PortId>> {
+        let mut packet = Packet {
+            kind: Kind::Probe,
+            stream: id,
+            sequence: stream.source.port().into(),
+            length: ip::udp_overhead(stream.destination.ip()) + datagram::TAG_LENGTH as u16,
+            source_port: stream.source.port(),
+            destination: stream.to,
+            ..Packet::default()
+        };
+        let mut path = vec![stream.from];
+        loop {
+            let from = *path.last()?;
+            let Some(link) = self.port(from).and_then(|port| port.link) else {
+                self.plane.discard(from, &packet);
+                self.plane.end_turn(from.node);
+                return None;
+            };
+            self.plane.transmit(from, link.peer, &mut packet);
+            self.plane.end_turn(from.node);
+            packet.ingress = link.peer.port;
+            match self.plane.arrive(from, link.peer, &mut packet) {
+                Fate::Forward(egress) => path.push(link.peer.node.port(egress)),
+                Fate::Delivered => return Some(path),
+                Fate::Consumed | Fate::Lost(_) => return None,
+            }
+        }
+    }
+
+    pub fn begin_test(&mut self, streams: Vec<StreamPlan>, seed: u64) {
+        self.agenda.restart(self.now, scramble(seed));
+        for (id, agent) in self.agents.iter_mut().enumerate() {
+            for (port, counters) in agent.restart(self.now, scramble(seed ^ (id as u64) << 32)) {
+                if counters != PortCounters::default() {
+                    self.earlier.entry(NodeId(id as u16).port(port)).or_default().absorb(&counters);
+                }
+            }
+        }
+        self.traffic = Traffic::new(self.now, streams);
+        self.wake_streams();
+    }
+
+    /// Whether no pause lasts anywhere, and no pause frame or packet of a test is on a cable.
+    pub fn is_calm(&self) -> bool {
+        self.agents.iter().flat_map(Agent::ports).all(|(_, port)| port.is_calm()) && !self.has_frames_in_flight()
+    }
+
+    pub fn has_frames_in_flight(&self) -> bool {
+        self.has_packets_in_flight() || self.agenda.happenings().any(|what| matches!(what, Happening::Pause(_)))
+    }
+
+    pub fn has_packets_in_flight(&self) -> bool {
+        self.agenda.happenings().any(|what| matches!(what, Happening::Packet { packet, .. } if packet.is_of_a_test()))
+    }
+
+    /// Drops what is left of a test in every queue.
+    pub fn flush_test(&mut self, reason: DropReason) {
+        for id in (0..self.agents.len() as u16).map(NodeId) {
+            self.act(id, |agent, now, turn| {
+                for port in agent.ports().map(|(number, _)| number).collect::<Vec<_>>() {
+                    agent.flush(now, port, reason, |packet| packet.kind != Kind::Foreign, turn);
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The installed daemons, and how to start one.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::unistd::User;
+
+use crate::error::{Result, error};
+use crate::lab::spec::keywords;
+
+keywords! {
+    /// In the order in which they start.
+    pub enum Daemon ("daemon") {
+        Mgmtd = "mgmtd",
+        Zebra = "zebra",
+        Staticd = "staticd",
+        Bfdd = "bfdd",
+        Bgpd = "bgpd",
+        Ospfd = "ospfd",
+        Ospf6d = "ospf6d",
+    }
+}
+
+impl Daemon {
+    /// Its name in zebra's list of clients.
+    pub fn client_name(self) -> Option<&'static str> {
+        match self {
+            Self::Mgmtd | Self::Zebra => None,
+            Self::Staticd => Some("static"),
+            Self::Bfdd => Some("bfd"),
+            Self::Bgpd => Some("bgp"),
+            Self::Ospfd => Some("ospf"),
+            Self::Ospf6d => Some("ospf6"),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Installation {
+    pub folder: PathBuf,
+    pub user: User,
+}
+
+impl Installation {
+    const FOLDER_VARIABLE: &str = "LABCTL_FRR_DIR";
+
+    pub fn find() -> Result<Self> {
+        let usual = ["/usr/lib/frr", "/usr/libexec/frr"].map(PathBuf::from).to_vec();
+        let folders = std::env::var_os(Self::FOLDER_VARIABLE).map_or(usual, |chosen| vec![chosen.into()]);
+        let remedy = format!("install it with `sudo apt-get install frr`, or set {}", Self::FOLDER_VARIABLE);
+        let found = folders.iter().find(|folder| ["zebra", "bgpd"].iter().all(|daemon| folder.join(daemon).is_file()));
+        let folder = found.ok_or_else(|| error!("FRR is not installed in {}", folders[0].display()).help(&remedy))?;
+        let user =
+            User::from_name("frr").ok().flatten().ok_or_else(|| error!("there is no user `frr`").help(&remedy))?;
+        Ok(Self { folder: std::path::absolute(folder).unwrap_or_else(|_| folder.clone()), user })
+    }
+
+    pub fn has(&self, daemon: Daemon) -> bool {
+        self.folder.join(daemon.to_string()).is_file()
+    }
+
+    pub fn version(&self) -> Option<String> {
+        let output = Command::new(self.folder.join("zebra")).arg("--version").output().ok()?;
+        Some(String::from_utf8_lossy(&output.stdout).lines().next()?.rsplit(' ').next()?.into())
+    }
+
+    /// For a node's view, in which FRR's usual paths lead to the node's own folders.
+    pub fn command(&self, daemon: Daemon) -> Command {
+        let mut command = Command::new(self.folder.join(daemon.to_string()));
+        command.args(["--vty_port", "0", "--log", "stdout", "--log-level", "informational", "--limit-fds", "1024"]);
+        command.args(["--profile", "datacenter"]).current_dir(Path::new("/"));
+        command
+    }
+}

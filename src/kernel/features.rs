@@ -1,0 +1,62 @@
+//! Finds out what this kernel offers by trying it, in namespaces that vanish afterwards.
+
+use super::inbox::Inbox;
+use super::links::Netlink;
+use super::nfqueue::{Notice, Queue};
+use super::panel::Panel;
+use super::ruleset::{self, QueueMethod};
+use super::{Namespace, nftables};
+use crate::error::{Context, Error, Result};
+use crate::lab::{NodeId, PortNo};
+
+pub fn kernel_release() -> String {
+    nix::sys::utsname::uname().map(|names| names.release().to_string_lossy().into()).unwrap_or_default()
+}
+
+pub fn kernel_version() -> (u32, u32) {
+    let release = kernel_release();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
+fn needs(modules: &'static str) -> impl Fn(Error) -> Error {
+    move |error| {
+        error.help(format!("load the kernel modules (`modprobe -a {modules}`), or boot a kernel that has them"))
+    }
+}
+
+fn scratch_namespace() -> Result<Namespace> {
+    Namespace::create()
+        .context("create a network namespace")
+        .map_err(|error| error.help("run as root; a container needs to be privileged"))
+}
+
+/// Namespaces, IPv6, veths and redirects: what every lab needs.
+pub async fn probe_cabling() -> Result<()> {
+    let node = scratch_namespace()?;
+    node.run(|| super::sysctl::prepare_node(true, 1))
+        .context("prepare a namespace")
+        .map_err(|error| error.help("labs need IPv6, and a writable /proc/sys"))?;
+    let (panel, port) = (Panel::create().await?, NodeId(0).port(PortNo(1)));
+    Netlink::open(&node)?.add_port(port, 1500, &panel.namespace).await.map_err(needs("veth"))?;
+    panel.adopt(port).await.map_err(needs("sch_ingress"))?;
+    panel.redirect(port, port).await.map_err(needs("cls_u32 act_mirred"))
+}
+
+/// How packets can reach an agent here.
+pub fn probe_queueing() -> Result<QueueMethod> {
+    let try_method =
+        |method: QueueMethod| nftables::install(&ruleset::queueing(method, &[PortNo(1)], true)).map(|()| method);
+    let probed = scratch_namespace()?.run(|| {
+        let (mut queue, mut refusal) = (Queue::open()?, None);
+        queue.bind(1)?;
+        queue.receive(&mut Inbox::default(), |notice| {
+            if let Notice::Refused(error) = notice {
+                refusal = Some(error);
+            }
+        });
+        refusal.map_or(Ok(()), Err)?;
+        try_method(QueueMethod::Native).or_else(|_| try_method(QueueMethod::XtTarget))
+    });
+    probed.context("queue packets with nftables").map_err(needs("nf_tables nfnetlink_queue nft_queue"))
+}

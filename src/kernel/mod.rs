@@ -1,0 +1,22 @@
+//! The kernel's side of a lab, by netlink and system calls. Nothing here runs `ip`, `tc` or `nft`.
+
+pub mod datagrams;
+pub mod features;
+pub mod frames;
+pub mod ifindex;
+pub mod inbox;
+pub mod links;
+pub mod loss_counters;
+mod namespace;
+pub mod nfqueue;
+pub mod nftables;
+pub mod panel;
+pub mod processes;
+pub mod routes;
+pub mod ruleset;
+pub mod softirq;
+pub mod solicit;
+pub mod sysctl;
+pub mod view;
+
+pub use namespace::Namespace;

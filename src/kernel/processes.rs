@@ -1,0 +1,69 @@
+//! Finds and ends the processes inside a lab's namespaces, and no others.
+
+use std::collections::HashSet;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+use std::{fs, io};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+/// A handle that keeps meaning the same process after its number is reused.
+pub struct Process(OwnedFd, i32);
+
+impl Process {
+    pub fn open(pid: i32) -> io::Result<Self> {
+        // SAFETY: `pidfd_open` takes no pointers.
+        let fd = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
+        if fd < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }, pid))
+    }
+
+    pub fn is_this_one(&self) -> bool {
+        self.1 == std::process::id() as i32
+    }
+
+    pub fn kill(&self) {
+        // SAFETY: the descriptor is open, and a null `siginfo` is allowed.
+        unsafe { libc::syscall(libc::SYS_pidfd_send_signal, self.0.as_raw_fd(), libc::SIGKILL, 0usize, 0) };
+    }
+
+    /// Returns whether it ended in time.
+    pub fn wait(&self, limit: Duration) -> bool {
+        let limit = PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX);
+        poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], limit) == Ok(1)
+    }
+}
+
+/// Kills every process whose network namespace has one of these identities, children born meanwhile included.
+pub fn kill_inside(namespaces: &HashSet<(u64, u64)>) -> io::Result<()> {
+    const ROUNDS: usize = 50;
+    let is_inside = |pid: &i32| {
+        fs::metadata(format!("/proc/{pid}/ns/net")).is_ok_and(|file| namespaces.contains(&(file.dev(), file.ino())))
+    };
+    for _ in 0..ROUNDS {
+        let pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        // Checked again once the handle is open, in case the number has just passed to another process.
+        let victims: Vec<Process> = pids
+            .filter(|pid| *pid != std::process::id() as i32 && is_inside(pid))
+            .filter_map(|pid| Process::open(pid).ok().filter(|_| is_inside(&pid)))
+            .collect();
+        if victims.is_empty() {
+            return Ok(());
+        }
+        victims.iter().for_each(Process::kill);
+        if !victims.iter().all(|victim| victim.wait(Duration::from_secs(10))) {
+            break;
+        }
+    }
+    Err(io::Error::other("some processes in the lab's nodes do not die"))
+}
+
+/// A large lab holds a few descriptors for each node.
+pub fn raise_descriptor_limit() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard)).ok();
+}

@@ -1,0 +1,95 @@
+//! The kernel's routing table: the judge of convergence, since FRR's own can differ from it.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use futures::TryStreamExt;
+use ipnet::IpNet;
+use rtnetlink::packet_route::AddressFamily;
+use rtnetlink::packet_route::route::{
+    RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteNextHop, RouteNextHopFlags,
+    RouteProtocol, RouteScope, RouteType,
+};
+
+use super::ifindex;
+use super::links::Netlink;
+use crate::error::{Context, Result};
+use crate::lab::PortNo;
+
+/// A route of a host, which runs no routing daemon.
+#[derive(Debug, Clone, PartialEq)]
+pub struct HostRoute {
+    pub prefix: IpNet,
+    pub gateways: Vec<(PortNo, IpAddr)>,
+    pub source: Option<IpAddr>,
+}
+
+impl Netlink {
+    pub async fn replace_route(&self, route: &HostRoute) -> Result<()> {
+        let mut message = message_for(route.prefix);
+        let next_hops = route.gateways.iter().map(|(port, gateway)| {
+            let mut hop = RouteNextHop::default();
+            hop.interface_index = ifindex::of_port(*port);
+            hop.attributes.push(RouteAttribute::Gateway((*gateway).into()));
+            hop
+        });
+        message.attributes.push(RouteAttribute::MultiPath(next_hops.collect()));
+        message.attributes.extend(route.source.map(|source| RouteAttribute::PrefSource(source.into())));
+        self.handle.route().add(message).replace().execute().await.context(format!("add a route to {}", route.prefix))
+    }
+
+    /// For each prefix of the main table, the ports of its usable next hops, in order.
+    pub async fn routes(&self, ipv6: bool) -> Result<BTreeMap<IpNet, Vec<PortNo>>> {
+        let mut table: BTreeMap<IpNet, Vec<PortNo>> = BTreeMap::new();
+        for family in [AddressFamily::Inet, AddressFamily::Inet6].into_iter().take(1 + usize::from(ipv6)) {
+            let mut query = RouteMessage::default();
+            query.header.address_family = family;
+            let routes: Vec<RouteMessage> =
+                self.handle.route().get(query).execute().try_collect().await.context("list routes")?;
+            for route in routes.iter().filter(|route| route.header.table == RouteHeader::RT_TABLE_MAIN) {
+                let ports = table.entry(prefix_of(route)).or_default();
+                ports.extend(usable_devices(route).into_iter().filter_map(ifindex::port_of));
+                ports.sort_unstable();
+                ports.dedup();
+            }
+        }
+        Ok(table)
+    }
+}
+
+fn message_for(prefix: IpNet) -> RouteMessage {
+    let mut message = RouteMessage::default();
+    message.header.address_family = if prefix.addr().is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+    message.header.destination_prefix_length = prefix.prefix_len();
+    message.header.table = RouteHeader::RT_TABLE_MAIN;
+    message.header.protocol = RouteProtocol::Static;
+    message.header.scope = RouteScope::Universe;
+    message.header.kind = RouteType::Unicast;
+    message.attributes.push(RouteAttribute::Destination(prefix.addr().into()));
+    message
+}
+
+fn prefix_of(route: &RouteMessage) -> IpNet {
+    let written = route.attributes.iter().find_map(|attribute| match attribute {
+        RouteAttribute::Destination(RouteAddress::Inet(address)) => Some(IpAddr::V4(*address)),
+        RouteAttribute::Destination(RouteAddress::Inet6(address)) => Some(IpAddr::V6(*address)),
+        _ => None,
+    });
+    let default = match route.header.address_family {
+        AddressFamily::Inet6 => IpAddr::V6(Ipv6Addr::UNSPECIFIED),
+        _ => IpAddr::V4(Ipv4Addr::UNSPECIFIED),
+    };
+    IpNet::new(written.unwrap_or(default), route.header.destination_prefix_length).unwrap_or_default()
+}
+
+fn usable_devices(route: &RouteMessage) -> Vec<u32> {
+    let usable = |hop: &&RouteNextHop| !hop.flags.intersects(RouteNextHopFlags::Dead | RouteNextHopFlags::Linkdown);
+    let devices = route.attributes.iter().flat_map(|attribute| match attribute {
+        RouteAttribute::Oif(device) if !route.header.flags.intersects(RouteFlags::Dead | RouteFlags::Linkdown) => {
+            vec![*device]
+        }
+        RouteAttribute::MultiPath(hops) => hops.iter().filter(usable).map(|hop| hop.interface_index).collect(),
+        _ => Vec::new(),
+    });
+    devices.collect()
+}

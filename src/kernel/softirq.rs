@@ -1,0 +1,36 @@
+//! The kernel usually forwards a packet within the system call that releases it, but it may put that work off.
+
+use std::io;
+use std::net::{Ipv4Addr, UdpSocket};
+use std::time::Duration;
+
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
+use nix::unistd::Pid;
+
+/// Waits for deferred forwarding by sending a marker through the same per-CPU backlog.
+pub struct Barrier(UdpSocket);
+
+impl Barrier {
+    pub fn open() -> io::Result<Self> {
+        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+        socket.connect(socket.local_addr()?)?;
+        socket.set_read_timeout(Some(Duration::from_secs(1)))?;
+        Ok(Self(socket))
+    }
+
+    pub fn wait(&self) {
+        // A cable passes the backlog twice, and a tunnel's end once more.
+        for _ in 0..4 {
+            self.0.send(&[0]).and_then(|_| self.0.recv(&mut [0])).ok();
+        }
+    }
+}
+
+/// Before Linux 6.5 the work is put off whenever `ksoftirqd` is awake. The marker then only helps a thread
+/// that stays on one CPU.
+pub fn pin_thread_if_deferred() {
+    if super::features::kernel_version() < (6, 5) {
+        let mut here = CpuSet::new();
+        sched_getcpu().and_then(|cpu| here.set(cpu)).and_then(|()| sched_setaffinity(Pid::from_raw(0), &here)).ok();
+    }
+}

@@ -1,0 +1,61 @@
+//! What a process in a node sees: the node's network, host name, `/run`, `/etc/hosts` and `/etc/frr`.
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, setns, unshare};
+
+use super::Namespace;
+
+pub struct View {
+    namespace: Arc<Namespace>,
+    hostname: String,
+    binds: Vec<(CString, CString)>,
+}
+
+impl View {
+    pub fn new(namespace: Arc<Namespace>, hostname: &str) -> Self {
+        Self { namespace, hostname: hostname.into(), binds: Vec::new() }
+    }
+
+    /// Shows `source` at `target`, if the host has such a path to cover. Binds apply in the order given.
+    pub fn bind(mut self, source: &Path, target: &str) -> Self {
+        let paths = CString::new(source.as_os_str().as_bytes()).ok().zip(CString::new(target).ok());
+        self.binds.extend(paths.filter(|_| source.exists() && Path::new(target).exists()));
+        self
+    }
+
+    /// Makes `command` start inside the node.
+    pub fn apply_to(self, command: &mut Command) {
+        // SAFETY: `enter` only makes system calls on data prepared beforehand. It neither allocates nor locks,
+        // so it may run between fork and exec.
+        unsafe { command.pre_exec(move || Ok(self.enter()?)) };
+    }
+
+    fn enter(&self) -> nix::Result<()> {
+        const NONE: Option<&CStr> = None;
+        setns(&*self.namespace, CloneFlags::CLONE_NEWNET)?;
+        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS)?;
+        nix::unistd::sethostname(&self.hostname)?;
+        // Nothing mounted from here on may spread back to the host.
+        mount(NONE, c"/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
+        // sysfs shows the devices of the namespace that mounted it. Where that is forbidden, the old one stays.
+        mount(Some(c"sysfs"), c"/sys", Some(c"sysfs"), MsFlags::empty(), NONE).ok();
+        for (source, target) in &self.binds {
+            mount(Some(source.as_c_str()), target.as_c_str(), NONE, MsFlags::MS_BIND, NONE)?;
+        }
+        Ok(())
+    }
+}
+
+/// Makes `command` start in a session of its own, out of reach of the terminal's signals.
+pub fn detach(command: &mut Command) {
+    // SAFETY: `setsid` is a bare system call, which may run between fork and exec.
+    unsafe { command.pre_exec(|| nix::unistd::setsid().map(drop).map_err(io::Error::from)) };
+}

@@ -1,0 +1,13 @@
+//! Sizes past which a lab is refused at once.
+
+pub const FILE_BYTES: usize = 8_000_000;
+pub const NAME_LENGTH: usize = 32;
+pub const NODES: u64 = 40_000;
+pub const CABLES: u64 = 200_000;
+pub const PORTS_PER_NODE: u16 = 255;
+pub const SWITCHES: u64 = 4_000;
+/// Nodes of a lab that runs as namespaces.
+pub const LIVE_NODES: usize = 1_000;
+/// Source ports in one test.
+pub const STREAMS: usize = 1_000_000;
+pub const MTU: std::ops::RangeInclusive<u16> = 1280..=16_000;

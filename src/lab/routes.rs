@@ -1,0 +1,142 @@
+//! The routes that the fabric should have: what `up` waits for, static routing installs, and tests spread over.
+
+use std::collections::{BTreeMap, HashMap};
+
+use ipnet::IpNet;
+
+use super::{Node, NodeId, Plan, PortId, PortNo, PortUse, Routing, Wiring};
+
+/// Which switches exchange routes over which ports.
+pub struct Graph {
+    /// By node id: the port, and the switch behind it.
+    neighbours: Vec<Vec<(PortNo, NodeId)>>,
+    /// By node id: one bit for an AS number that other switches have too.
+    shared_as: Vec<u128>,
+}
+
+/// Every switch's equal-cost next hops toward one set of origins.
+pub struct Tree {
+    /// By node id; empty at an origin and where there is no route.
+    pub next_hops: Vec<Vec<(PortNo, NodeId)>>,
+    /// BGP's outcome hangs on a tie-break between paths through different shared AS numbers.
+    pub uncertain: bool,
+}
+
+/// Whether the routing protocol can hold a session over the cable in `port`.
+pub fn carries_session(plan: &Plan, wiring: &Wiring, port: PortId) -> bool {
+    wiring.link(port).is_some_and(|plug| {
+        let both_fabric = [port, plug.peer].iter().all(|end| plan.port(*end).usage == PortUse::Fabric);
+        let same_as = plan.node(port.node).asn == plan.node(plug.peer.node).asn;
+        both_fabric && port.node != plug.peer.node && !(plan.routing.uses_bgp() && same_as)
+    })
+}
+
+impl Graph {
+    /// Static routes follow the plan, however the lab is cabled.
+    pub fn new(plan: &Plan, wiring: &Wiring) -> Self {
+        let planned = (plan.routing == Routing::Static).then(|| Wiring::planned(plan));
+        let wiring = planned.as_ref().unwrap_or(wiring);
+        let mut neighbours = vec![Vec::new(); plan.id_span()];
+        for (port, plug) in wiring.links().filter(|(port, _)| carries_session(plan, wiring, *port)) {
+            neighbours[port.node.index()].push((port.port, plug.peer.node));
+        }
+        let mut members: BTreeMap<u32, Vec<NodeId>> = BTreeMap::new();
+        for switch in plan.switches().filter(|_| plan.routing.uses_bgp()) {
+            members.entry(switch.asn).or_default().push(switch.id);
+        }
+        let mut shared_as = vec![0; plan.id_span()];
+        for (bit, group) in members.values().filter(|group| group.len() > 1).enumerate() {
+            group.iter().for_each(|id| shared_as[id.index()] = 1 << (bit % 128));
+        }
+        Self { neighbours, shared_as }
+    }
+
+    /// Shortest paths, less those that BGP refuses because they repeat an AS number.
+    pub fn toward(&self, origins: &[NodeId]) -> Tree {
+        #[derive(Clone, Copy)]
+        struct Reached {
+            distance: u32,
+            on_every_path: u128,
+            on_some_path: u128,
+        }
+        let mut tree = Tree { next_hops: vec![Vec::new(); self.neighbours.len()], uncertain: false };
+        let mut reached: HashMap<NodeId, Reached> = HashMap::new();
+        let mut frontier = origins.to_vec();
+        for origin in origins {
+            let own = self.shared_as[origin.index()];
+            reached.insert(*origin, Reached { distance: 0, on_every_path: own, on_some_path: own });
+        }
+        for distance in 1.. {
+            let mut candidates: Vec<NodeId> =
+                frontier.iter().flat_map(|node| &self.neighbours[node.index()]).map(|(_, node)| *node).collect();
+            candidates.sort_unstable();
+            candidates.dedup();
+            candidates.retain(|node| !reached.contains_key(node));
+            frontier.clear();
+            for node in candidates {
+                let own = self.shared_as[node.index()];
+                let mut here = Reached { distance, on_every_path: !0, on_some_path: own };
+                for (port, neighbour) in &self.neighbours[node.index()] {
+                    let offer = reached.get(neighbour).filter(|offer| offer.distance + 1 == distance);
+                    if let Some(offer) = offer.filter(|offer| offer.on_every_path & own == 0) {
+                        tree.uncertain |= offer.on_some_path & own != 0;
+                        here.on_every_path &= offer.on_every_path | own;
+                        here.on_some_path |= offer.on_some_path;
+                        tree.next_hops[node.index()].push((*port, *neighbour));
+                    }
+                }
+                if !tree.next_hops[node.index()].is_empty() {
+                    reached.insert(node, here);
+                    frontier.push(node);
+                }
+            }
+            if frontier.is_empty() {
+                break;
+            }
+        }
+        tree
+    }
+}
+
+/// The switch ports that lead to a host, by plan; with `only`, just through that port of the host.
+pub fn attachments(plan: &Plan, host: &Node, only: Option<PortNo>) -> Vec<PortId> {
+    let ports = host.ports.iter().filter(|(number, _)| only.is_none_or(|only| only == **number));
+    ports.filter_map(|(_, port)| port.peer).filter(|peer| plan.node(peer.node).is_switch()).collect()
+}
+
+/// The prefixes that the fabric carries, grouped by the switches that originate them.
+pub fn prefixes(plan: &Plan, wiring: &Wiring) -> BTreeMap<Vec<NodeId>, Vec<IpNet>> {
+    let mut by_origins: BTreeMap<Vec<NodeId>, Vec<IpNet>> = BTreeMap::new();
+    let is_live = |port: PortId| plan.routing == Routing::Static || wiring.link(port).is_some();
+    for switch in plan.switches() {
+        let subnets = switch.ports().filter(|(id, port)| port.usage == PortUse::Subnet && is_live(*id));
+        let own = by_origins.entry(vec![switch.id]).or_default();
+        own.extend(plan.loopbacks(switch));
+        own.extend(subnets.flat_map(|(_, port)| port.addresses.iter().map(IpNet::trunc)));
+    }
+    for host in plan.hosts().filter(|host| host.loopback.is_some()) {
+        let live = attachments(plan, host, None).into_iter().filter(|port| is_live(*port));
+        let mut origins: Vec<NodeId> = live.map(|port| port.node).collect();
+        origins.sort_unstable();
+        origins.dedup();
+        by_origins.entry(origins).or_default().extend(plan.loopbacks(host));
+    }
+    by_origins
+}
+
+/// A switch's routes through the fabric: the ports that each prefix leaves by, or none if it is out of reach.
+pub type Table = BTreeMap<IpNet, Vec<PortNo>>;
+
+pub fn tables(plan: &Plan, wiring: &Wiring) -> BTreeMap<NodeId, Table> {
+    let graph = Graph::new(plan, wiring);
+    let mut tables: BTreeMap<NodeId, Table> = plan.switches().map(|switch| (switch.id, Table::new())).collect();
+    for (origins, prefixes) in prefixes(plan, wiring) {
+        let tree = graph.toward(&origins);
+        for (switch, table) in tables.iter_mut().filter(|(switch, _)| !tree.uncertain && !origins.contains(switch)) {
+            let ports = tree.next_hops[switch.index()].iter().map(|(port, _)| *port);
+            let ports: Vec<PortNo> = ports.filter(|port| wiring.link(switch.port(*port)).is_some()).collect();
+            table.extend(prefixes.iter().map(|prefix| (*prefix, ports.clone())));
+        }
+    }
+    tables
+}

@@ -1,0 +1,224 @@
+//! Shapes that many keys share.
+
+use std::fmt::{self, Display};
+use std::hash::Hash;
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use indexmap::IndexMap;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::units::ScalarVisitor;
+
+/// An enum written as one of a few words, in any letter case.
+macro_rules! keywords {
+    ($(#[$meta:meta])* pub enum $name:ident ($what:literal) {
+        $($(#[$variant_meta:meta])* $variant:ident = $word:literal $(| $alias:literal)*,)+
+    }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name { $($(#[$variant_meta])* $variant,)+ }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> std::result::Result<Self, String> {
+                match text.trim().to_lowercase().as_str() {
+                    $($word $(| $alias)* => Ok(Self::$variant),)+
+                    _ => Err($crate::error::error!("unknown {} `{text}`", $what).suggest(text, [$($word),+]).to_string()),
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self { $(Self::$variant => $word,)+ })
+            }
+        }
+
+        $crate::units::serde_as_text!($name, $what);
+    };
+}
+pub(crate) use keywords;
+
+/// A key that is there but empty still counts: a bare `qos:` asks for the defaults.
+pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<Option<T>, D::Error> {
+    Ok(Some(Option::deserialize(input)?.unwrap_or_default()))
+}
+
+/// A value, or `auto` to have it computed.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Auto<T>(pub Option<T>);
+
+impl<T: FromStr> FromStr for Auto<T> {
+    type Err = T::Err;
+
+    fn from_str(text: &str) -> Result<Self, T::Err> {
+        if text.trim().eq_ignore_ascii_case("auto") { Ok(Self(None)) } else { text.parse().map(|v| Self(Some(v))) }
+    }
+}
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Auto<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(ScalarVisitor("a value or `auto`", PhantomData))
+    }
+}
+
+impl<T: Display> Serialize for Auto<T> {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(&self.0.as_ref().map_or("auto".into(), T::to_string))
+    }
+}
+
+/// A list, or a single item without brackets.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct OneOrMany<T>(pub Vec<T>);
+
+impl<T> Default for OneOrMany<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Items<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
+            type Value = Vec<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("one value or a list of them")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
+                T::deserialize(text.into_deserializer()).map(|item| vec![item])
+            }
+
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<Vec<T>, E> {
+                self.visit_str(&number.to_string())
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(items))
+            }
+        }
+        input.deserialize_any(Items(PhantomData)).map(Self)
+    }
+}
+
+/// A map that refuses two spellings of one key, such as `eth1` and `Et1`, which YAML takes for different keys.
+#[derive(Debug, Clone, Serialize)]
+pub struct UniqueMap<K: Hash + Eq, V>(pub IndexMap<K, V>);
+
+impl<K: Hash + Eq, V> Default for UniqueMap<K, V> {
+    fn default() -> Self {
+        Self(IndexMap::new())
+    }
+}
+
+impl<K: Hash + Eq, V: PartialEq> PartialEq for UniqueMap<K, V> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<K: Hash + Eq, V> std::ops::Deref for UniqueMap<K, V> {
+    type Target = IndexMap<K, V>;
+
+    fn deref(&self) -> &IndexMap<K, V> {
+        &self.0
+    }
+}
+
+impl<'de, K: Deserialize<'de> + Hash + Eq + Display, V: Deserialize<'de>> Deserialize<'de> for UniqueMap<K, V> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Entries<K, V>(PhantomData<(K, V)>);
+        impl<'de, K: Deserialize<'de> + Hash + Eq + Display, V: Deserialize<'de>> Visitor<'de> for Entries<K, V> {
+            type Value = IndexMap<K, V>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a map")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+                let mut map = IndexMap::new();
+                while let Some(key) = entries.next_key::<K>()? {
+                    if map.contains_key(&key) {
+                        return Err(de::Error::custom(format!("`{key}` is given twice")));
+                    }
+                    map.insert(key, entries.next_value()?);
+                }
+                Ok(map)
+            }
+        }
+        input.deserialize_map(Entries(PhantomData)).map(Self)
+    }
+}
+
+/// A block of keys that can also be written as a word or a list.
+pub trait Shorthand: Sized {
+    const EXPECTING: &'static str;
+
+    fn from_keys<'de, D: Deserializer<'de>>(keys: D) -> Result<Self, D::Error>;
+    fn from_words(words: &[&str]) -> Result<Self, String>;
+}
+
+pub fn shorthand<'de, D: Deserializer<'de>, T: Shorthand>(input: D) -> Result<T, D::Error> {
+    struct Forms<T>(PhantomData<T>);
+    impl<'de, T: Shorthand> Visitor<'de> for Forms<T> {
+        type Value = T;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str(T::EXPECTING)
+        }
+
+        fn visit_unit<E: de::Error>(self) -> Result<T, E> {
+            T::from_words(&[]).map_err(E::custom)
+        }
+
+        fn visit_bool<E: de::Error>(self, value: bool) -> Result<T, E> {
+            self.visit_str(if value { "on" } else { "off" })
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+            T::from_words(&text.split_whitespace().collect::<Vec<_>>()).map_err(E::custom)
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<T, A::Error> {
+            let words = Vec::<String>::deserialize(SeqAccessDeserializer::new(items))?;
+            T::from_words(&words.iter().map(String::as_str).collect::<Vec<_>>()).map_err(de::Error::custom)
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<T, A::Error> {
+            T::from_keys(MapAccessDeserializer::new(keys))
+        }
+    }
+    input.deserialize_any(Forms(PhantomData))
+}
+
+/// Implements `Deserialize` for a struct that derives it with `remote = "Self"`, adding its short form.
+macro_rules! with_shorthand {
+    ($type:ty, $expecting:literal, $from_words:expr) => {
+        impl super::forms::Shorthand for $type {
+            const EXPECTING: &'static str = $expecting;
+
+            fn from_keys<'de, D: serde::Deserializer<'de>>(keys: D) -> Result<Self, D::Error> {
+                <$type>::deserialize(keys)
+            }
+
+            fn from_words(words: &[&str]) -> Result<Self, String> {
+                let read: fn(&[&str]) -> Option<Result<Self, String>> = $from_words;
+                read(words).unwrap_or_else(|| Err(format!("expected {}", $expecting)))
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                super::forms::shorthand(input)
+            }
+        }
+    };
+}
+pub(super) use with_shorthand;

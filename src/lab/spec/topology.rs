@@ -1,0 +1,87 @@
+//! The keys that describe nodes and cables.
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use serde::Deserialize;
+
+use super::forms::with_shorthand;
+use super::{QosSpec, UniqueMap, keywords};
+use crate::lab::{PortNo, PortRef};
+use crate::units::{BitRate, Metres};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClosSpec {
+    pub spines: u32,
+    pub leaves: u32,
+    pub servers_per_leaf: Option<u32>,
+    pub speed: Option<BitRate>,
+    pub server_speed: Option<BitRate>,
+    pub length: Option<Metres>,
+    pub server_length: Option<Metres>,
+}
+
+keywords! {
+    pub enum Role ("role") {
+        Spine = "spine",
+        Leaf = "leaf",
+        Switch = "switch" | "router",
+        Host = "host" | "server",
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(remote = "Self", deny_unknown_fields, default)]
+pub struct NodeSpec {
+    #[serde(alias = "kind")]
+    pub role: Option<Role>,
+    pub description: String,
+    pub asn: Option<u32>,
+    pub loopback: Option<Ipv4Addr>,
+    pub qos: Option<QosSpec>,
+    pub ports: UniqueMap<PortNo, PortSpec>,
+}
+
+impl NodeSpec {
+    pub fn sets_only_qos(&self) -> bool {
+        let bare_node = Self { qos: None, ports: UniqueMap::default(), ..self.clone() };
+        let bare_port = |port: &PortSpec| PortSpec { qos: None, ..port.clone() };
+        bare_node == Self::default() && self.ports.values().all(|port| bare_port(port) == PortSpec::default())
+    }
+}
+
+with_shorthand!(NodeSpec, "a role such as `switch` or `host`, or a block of keys", |words| match words {
+    [] => Some(Ok(NodeSpec::default())),
+    [role] => Some(role.parse().map(|role| NodeSpec { role: Some(role), ..Default::default() })),
+    _ => None,
+});
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct PortSpec {
+    pub address: Option<Ipv4Net>,
+    pub mtu: Option<u16>,
+    pub qos: Option<QosSpec>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub struct LinkSpec {
+    pub endpoints: [PortRef; 2],
+    pub speed: Option<BitRate>,
+    pub length: Option<Metres>,
+}
+
+impl LinkSpec {
+    fn between(a: &str, b: &str) -> Result<Self, String> {
+        Ok(Self { endpoints: [a.parse()?, b.parse()?], speed: None, length: None })
+    }
+}
+
+with_shorthand!(LinkSpec, "two ends such as [leaf1:eth1, spine1:eth1], or a block with `endpoints`", |words| {
+    match words {
+        [a, b] => Some(LinkSpec::between(a, b)),
+        _ => None,
+    }
+});

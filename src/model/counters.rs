@@ -1,0 +1,85 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Bytes, Time};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DropReason {
+    /// At ingress: a lossless priority group was past XOFF and out of headroom.
+    HeadroomFull,
+    /// At egress: a lossy queue was at its limit.
+    QueueFull,
+    /// At egress: the shared buffer had no free cell.
+    BufferFull,
+    LinkDown,
+    /// Still in a queue that had stopped moving when the test ended.
+    Stuck,
+    Corrupt,
+    NoRoute,
+    TtlExpired,
+    TooBig,
+    SocketFull,
+    /// The kernel threw it out of the agent's queue, as it does when a device or a netfilter hook goes away.
+    Flushed,
+    /// It left one agent and did not reach the next. The kernel's own counters may say why.
+    Vanished,
+}
+
+impl std::fmt::Display for DropReason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let name = serde_json::to_value(self).unwrap_or_default();
+        f.write_str(&name.as_str().unwrap_or_default().replace('_', " "))
+    }
+}
+
+/// One priority of one port.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct LaneCounters {
+    pub rx_packets: u64,
+    pub rx_bytes: Bytes,
+    pub tx_packets: u64,
+    pub tx_bytes: Bytes,
+    pub peak_group: Bytes,
+    pub peak_headroom: Bytes,
+    pub peak_queue: Bytes,
+    pub pauses_sent: u64,
+    pub pauses_received: u64,
+    /// How long the neighbour kept this queue stopped.
+    pub paused: Time,
+    pub drops: BTreeMap<DropReason, u64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct PortCounters {
+    pub pause_frames_sent: u64,
+    pub pause_frames_received: u64,
+    /// Whole-link (802.3x) pauses, which a PFC port ignores.
+    pub link_pauses_ignored: u64,
+    pub malformed_frames: u64,
+    pub lanes: [LaneCounters; 8],
+}
+
+impl PortCounters {
+    /// Adds the counts of another period, and keeps the higher peaks.
+    pub fn absorb(&mut self, other: &Self) {
+        self.pause_frames_sent += other.pause_frames_sent;
+        self.pause_frames_received += other.pause_frames_received;
+        self.link_pauses_ignored += other.link_pauses_ignored;
+        self.malformed_frames += other.malformed_frames;
+        for (lane, other) in self.lanes.iter_mut().zip(&other.lanes) {
+            lane.rx_packets += other.rx_packets;
+            lane.rx_bytes += other.rx_bytes;
+            lane.tx_packets += other.tx_packets;
+            lane.tx_bytes += other.tx_bytes;
+            lane.peak_group = lane.peak_group.max(other.peak_group);
+            lane.peak_headroom = lane.peak_headroom.max(other.peak_headroom);
+            lane.peak_queue = lane.peak_queue.max(other.peak_queue);
+            lane.pauses_sent += other.pauses_sent;
+            lane.pauses_received += other.pauses_received;
+            lane.paused += other.paused;
+            other.drops.iter().for_each(|(reason, count)| *lane.drops.entry(*reason).or_default() += count);
+        }
+    }
+}

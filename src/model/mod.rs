@@ -1,0 +1,14 @@
+//! The agent: a switch's or NIC's buffer, queues and flow control, as state machines that are told the time.
+
+mod agent;
+mod buffer;
+mod counters;
+mod packet;
+mod pause;
+mod port;
+mod scheduler;
+
+pub use agent::{Agent, PortSetup, Timer, World};
+pub use counters::{DropReason, LaneCounters, PortCounters};
+pub use packet::{Kind, Packet, StreamId};
+pub use port::{Link, Port};

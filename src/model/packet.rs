@@ -1,0 +1,73 @@
+use crate::lab::{NodeId, PortNo};
+use crate::units::{Bytes, Priority, Time};
+use crate::wire::ip::TrafficClass;
+
+/// One source port of a test's traffic.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StreamId(pub u32);
+
+impl StreamId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// Sent by a program or a kernel, not by a test.
+    #[default]
+    Foreign,
+    /// A stream's place in its NIC's queue. The packet is made when its turn comes.
+    Turn,
+    /// Finds out which path a source port takes. It bypasses the model.
+    Probe,
+    Datagram,
+}
+
+/// What an agent knows about a packet. In a live lab the bytes stay in the kernel.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Packet {
+    pub sent_at: Time,
+    pub stream: StreamId,
+    pub sequence: u32,
+    /// The kernel's number for it, while a queue holds it.
+    pub ticket: u32,
+    pub fingerprint: u32,
+    /// The buffer memory it takes in this node, in whole cells.
+    pub charged: u32,
+    /// From the IP header on.
+    pub length: u16,
+    pub source_port: u16,
+    pub destination: NodeId,
+    /// Port 0 when the node itself made the packet.
+    pub ingress: PortNo,
+    pub class: TrafficClass,
+    pub priority: Priority,
+    pub kind: Kind,
+    /// Whether its priority group, rather than its queue, admitted it.
+    pub lossless: bool,
+}
+
+impl Packet {
+    /// The smallest Ethernet frame, with its preamble and the gap after it.
+    pub const SMALLEST_ON_WIRE: Bytes = Bytes(84);
+
+    /// With the Ethernet header, padding and frame check sequence.
+    pub fn frame_size(&self) -> Bytes {
+        Bytes((u64::from(self.length) + 18).max(64))
+    }
+
+    /// With the preamble and the gap to the next frame.
+    pub fn wire_size(&self) -> Bytes {
+        self.frame_size() + Bytes(20)
+    }
+
+    pub fn charge(&self) -> Bytes {
+        Bytes(self.charged.into())
+    }
+
+    /// Whether a test counted it as sent, and so must find out what became of it.
+    pub fn is_of_a_test(&self) -> bool {
+        !matches!(self.kind, Kind::Foreign | Kind::Turn | Kind::Probe)
+    }
+}

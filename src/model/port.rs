@@ -1,0 +1,134 @@
+//! One port's state: eight queues, eight priority groups, and the frame on its way out.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::buffer::{Group, GroupLimits, QueueDepth};
+use super::pause::{Gate, Pauser};
+use super::scheduler::Scheduler;
+use super::{Packet, PortCounters, PortSetup};
+use crate::lab::PortId;
+use crate::lab::qos::PortQos;
+use crate::units::{BitRate, Bytes, Priority, PrioritySet, Time};
+
+/// The cable in a port that has carrier.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Link {
+    pub peer: PortId,
+    pub speed: BitRate,
+    /// From a packet's last bit leaving until the peer has it in a queue: the cable and the peer's pipeline.
+    pub packet_delay: Time,
+    /// From a pause frame's last bit leaving until the peer obeys it.
+    pub pause_delay: Time,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Lane {
+    pub packets: VecDeque<Packet>,
+    pub queue: QueueDepth,
+    pub group: Group,
+}
+
+/// What occupies the wire.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Sending {
+    Nothing,
+    Pause,
+    /// It keeps its buffer until its last bit has left.
+    Packet(Packet),
+}
+
+#[derive(Debug)]
+pub struct Port {
+    pub qos: Arc<PortQos>,
+    pub link: Option<Link>,
+    pub(super) limits: GroupLimits,
+    pub(super) sending: Sending,
+    pub(super) backlog: PrioritySet,
+    /// When the port's one timer fires next.
+    pub(super) alarm: Time,
+    pub(super) gate: Gate,
+    pub(super) pauser: Pauser,
+    pub(super) scheduler: Scheduler,
+    pub(super) lanes: [Lane; 8],
+    pub(super) counters: PortCounters,
+}
+
+impl Port {
+    pub(super) fn new(setup: &PortSetup) -> Self {
+        Self {
+            qos: setup.qos.clone(),
+            link: setup.link,
+            limits: setup.limits(),
+            sending: Sending::Nothing,
+            backlog: PrioritySet::EMPTY,
+            alarm: Time::NEVER,
+            gate: Gate::default(),
+            pauser: Pauser::default(),
+            scheduler: Scheduler::new(&setup.qos.schedule),
+            lanes: Default::default(),
+            counters: PortCounters::default(),
+        }
+    }
+
+    pub(super) fn push(&mut self, packet: Packet) {
+        let (lane, counters) =
+            (&mut self.lanes[packet.priority.index()], &mut self.counters.lanes[packet.priority.index()]);
+        lane.packets.push_back(packet);
+        lane.queue.bytes += packet.charge();
+        counters.peak_queue = counters.peak_queue.max(lane.queue.bytes);
+        self.backlog.set(packet.priority, true);
+    }
+
+    /// The packet that the scheduler and the pause state allow next.
+    pub(super) fn pop(&mut self) -> Option<Packet> {
+        let priority = self.scheduler.pick(self.backlog.without(self.gate.closed))?;
+        let packets = &mut self.lanes[priority.index()].packets;
+        self.backlog.set(priority, packets.len() > 1);
+        packets.pop_front()
+    }
+
+    pub(super) fn open_gate(&mut self, now: Time, priorities: PrioritySet) {
+        for priority in priorities.iter() {
+            self.counters.lanes[priority.index()].paused += self.gate.open(now, priority);
+        }
+    }
+
+    pub(super) fn count_sent(&mut self, packet: &Packet) {
+        let counters = &mut self.counters.lanes[packet.priority.index()];
+        counters.tx_packets += 1;
+        counters.tx_bytes += packet.frame_size();
+    }
+
+    /// The counters so far, a pause that still lasts included.
+    pub fn counters(&self, now: Time) -> PortCounters {
+        let mut counters = self.counters.clone();
+        for priority in self.gate.closed.iter() {
+            counters.lanes[priority.index()].paused += self.gate.closed_for(now, priority);
+        }
+        counters
+    }
+
+    /// Starts a new period of counting, and returns the last one's.
+    pub(super) fn take_counters(&mut self, now: Time) -> PortCounters {
+        let counters = self.counters(now);
+        self.counters = PortCounters::default();
+        self.gate.restart_clocks(now);
+        self.scheduler = Scheduler::new(&self.qos.schedule);
+        counters
+    }
+
+    pub fn headroom(&self) -> Bytes {
+        self.limits.headroom
+    }
+
+    /// Whether a packet of this priority would leave without waiting behind another.
+    pub fn is_clear(&self, priority: Priority) -> bool {
+        self.link.is_some() && !self.backlog.contains(priority) && !self.gate.closed.contains(priority)
+    }
+
+    /// Whether PFC has nothing under way here.
+    pub fn is_calm(&self) -> bool {
+        self.pauser.wanted.is_empty() && !self.pauser.owes_a_frame() && self.gate.closed.is_empty()
+    }
+}

@@ -1,0 +1,130 @@
+//! A test's result. Rates and latencies are in model time; a field in wall time says so in its name.
+
+use serde::{Deserialize, Serialize};
+
+use super::PortReport;
+use crate::model::DropReason;
+use crate::units::{Dscp, Priority};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub schema: u32,
+    pub lab: String,
+    pub test: String,
+    pub passed: bool,
+    /// Whether any port treated the test's traffic as lossless.
+    pub pfc: bool,
+    pub seed: u64,
+    pub clock: Clock,
+    pub totals: Totals,
+    pub flows: Vec<FlowReport>,
+    pub receivers: Vec<ReceiverReport>,
+    pub drops: Vec<DropRecord>,
+    /// Where packets went missing that no counter explains.
+    pub unaccounted: Vec<DropRecord>,
+    pub ports: Vec<PortReport>,
+    pub checks: Vec<Check>,
+    /// With `--compare`, the run without PFC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pfc_off: Option<Box<Outcome>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Clock {
+    pub mode: String,
+    pub slipped_wall_seconds: f64,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    pub sent_packets: u64,
+    pub received_packets: u64,
+    pub dropped_packets: u64,
+    pub unaccounted_packets: i64,
+    pub reordered_packets: u64,
+    pub duplicate_packets: u64,
+    pub received_bytes: u64,
+    pub pause_frames_sent: u64,
+    pub pause_frames_received: u64,
+    pub ecn_marked_packets: u64,
+    pub goodput_bps: u64,
+    /// Jain's index over the flows' goodputs.
+    pub fairness: f64,
+    pub latency_p50_ns: u64,
+    pub latency_p99_ns: u64,
+    pub model_seconds: f64,
+    pub wall_seconds: f64,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FlowReport {
+    pub from: String,
+    pub to: String,
+    pub dscp: Dscp,
+    pub sent_packets: u64,
+    pub received_packets: u64,
+    pub dropped_packets: u64,
+    pub reordered_packets: u64,
+    pub goodput_bps: u64,
+    pub latency_min_ns: u64,
+    pub latency_p50_ns: u64,
+    pub latency_p99_ns: u64,
+    pub latency_max_ns: u64,
+    /// For each stream, the ports by which it left each node when the test began.
+    pub paths: Vec<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReceiverReport {
+    pub node: String,
+    /// The share of its links' time that frames took while its flows ran.
+    pub busy: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DropRecord {
+    pub node: String,
+    pub port: String,
+    pub priority: Priority,
+    pub reason: DropReason,
+    pub packets: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub expected: String,
+    pub found: String,
+    pub passed: bool,
+}
+
+fn share(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+}
+
+impl Totals {
+    pub fn loss(&self) -> f64 {
+        share(self.dropped_packets, self.sent_packets)
+    }
+}
+
+impl FlowReport {
+    pub fn loss(&self) -> f64 {
+        share(self.dropped_packets, self.sent_packets)
+    }
+
+    pub fn label(&self) -> String {
+        format!("{} -> {}", self.from, self.to)
+    }
+}
+
+impl Outcome {
+    pub fn least_busy_receiver(&self) -> f64 {
+        self.receivers.iter().map(|receiver| receiver.busy).reduce(f64::min).unwrap_or(0.0)
+    }
+}

@@ -1,0 +1,165 @@
+//! A test's result for the terminal.
+
+use std::fmt;
+
+use super::ports::priority_table;
+use super::{DropRecord, FlowReport, Outcome, Table, grouped};
+use crate::units::{BitRate, Bytes, Time};
+
+/// Longer lists are cut to their worst rows; the JSON has them all.
+const MOST_ROWS: usize = 32;
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verdict = if self.passed { "PASS" } else { "FAIL" };
+        writeln!(f, "{verdict}  {} on {}\n", self.test, self.lab)?;
+        let runs: Vec<&Outcome> = self.pfc_off.as_deref().into_iter().chain([self]).collect();
+        write!(f, "{}", totals(&runs))?;
+        match &self.pfc_off {
+            Some(off) => write!(f, "\n{}", flows_compared(off, self))?,
+            None => write!(f, "\n{}", flows(self))?,
+        }
+        write_rest(f, self.flows.len(), "flows")?;
+        for run in runs.iter().filter(|run| !run.drops.is_empty() || !run.unaccounted.is_empty()) {
+            write!(f, "\n{}", drops(run))?;
+            write_rest(f, run.drops.len() + run.unaccounted.len(), "places")?;
+        }
+        write_ports(f, self)?;
+        writeln!(f)?;
+        for check in &self.checks {
+            let mark = if check.passed { "ok  " } else { "FAIL" };
+            writeln!(f, "{mark}  {}: {} (expected {})", check.name, check.found, check.expected)?;
+        }
+        Ok(())
+    }
+}
+
+fn write_rest(f: &mut fmt::Formatter<'_>, rows: usize, noun: &str) -> fmt::Result {
+    if rows > MOST_ROWS {
+        writeln!(f, "… the worst {MOST_ROWS} of {rows} {noun}; --json has them all")
+    } else {
+        Ok(())
+    }
+}
+
+fn heading(run: &Outcome) -> &'static str {
+    if run.pfc { "PFC on" } else { "PFC off" }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
+fn nanos(nanos: u64) -> String {
+    Time::nanos(nanos).rounded()
+}
+
+fn totals(runs: &[&Outcome]) -> Table {
+    type Cell = fn(&Outcome) -> String;
+    let rows: [(&str, Cell); 13] = [
+        ("packets sent", |run| grouped(run.totals.sent_packets)),
+        ("packets received", |run| grouped(run.totals.received_packets)),
+        ("packets dropped", |run| grouped(run.totals.dropped_packets)),
+        ("packets unaccounted", |run| run.totals.unaccounted_packets.to_string()),
+        ("loss", |run| percent(run.totals.loss())),
+        ("pause frames sent", |run| grouped(run.totals.pause_frames_sent)),
+        ("pause frames received", |run| grouped(run.totals.pause_frames_received)),
+        ("goodput", |run| BitRate(run.totals.goodput_bps).rounded()),
+        ("least busy receiver link", |run| percent(run.least_busy_receiver())),
+        ("latency p50 / p99", |run| {
+            format!("{} / {}", nanos(run.totals.latency_p50_ns), nanos(run.totals.latency_p99_ns))
+        }),
+        ("deepest queue", |run| {
+            let peaks = run.ports.iter().flat_map(|port| &port.priorities).map(|lane| lane.peak_queue_bytes);
+            Bytes(peaks.max().unwrap_or(0)).rounded()
+        }),
+        ("model time", |run| Time((run.totals.model_seconds * 1e12) as u64).rounded()),
+        ("wall time", |run| format!("{:.2} s ({} clock)", run.totals.wall_seconds, run.clock.mode)),
+    ];
+    let headings: Vec<String> = runs.iter().map(|run| format!("{}>", heading(run))).collect();
+    let mut table = Table::new(&[""].into_iter().chain(headings.iter().map(String::as_str)).collect::<Vec<_>>());
+    for (name, cell) in rows {
+        let cells: Vec<String> = [name.into()].into_iter().chain(runs.iter().map(|run| cell(run))).collect();
+        table.row(&cells.iter().map(|cell| cell as &dyn fmt::Display).collect::<Vec<_>>());
+    }
+    table
+}
+
+/// All flows in the file's order, or the slowest when there are many.
+fn shown_flows(run: &Outcome) -> Vec<(usize, &FlowReport)> {
+    let mut flows: Vec<(usize, &FlowReport)> = run.flows.iter().enumerate().collect();
+    if flows.len() > MOST_ROWS {
+        flows.sort_by_key(|(_, flow)| flow.goodput_bps);
+        flows.truncate(MOST_ROWS);
+    }
+    flows
+}
+
+fn via(flow: &FlowReport) -> String {
+    match flow.paths.as_slice() {
+        [path] if path.is_empty() => "no path".into(),
+        [path] => path[1..].iter().filter_map(|hop| hop.split(':').next()).collect::<Vec<_>>().join(" "),
+        paths => format!("{} streams", paths.len()),
+    }
+}
+
+fn flows(run: &Outcome) -> Table {
+    let mut table = Table::new(&["FLOW", "DSCP>", "SENT>", "LOSS>", "GOODPUT>", "P50>", "P99>", "MAX>", "VIA"]);
+    for (_, flow) in shown_flows(run) {
+        table.row(&[
+            &flow.label(),
+            &flow.dscp,
+            &grouped(flow.sent_packets),
+            &percent(flow.loss()),
+            &BitRate(flow.goodput_bps).rounded(),
+            &nanos(flow.latency_p50_ns),
+            &nanos(flow.latency_p99_ns),
+            &nanos(flow.latency_max_ns),
+            &via(flow),
+        ]);
+    }
+    table
+}
+
+fn flows_compared(off: &Outcome, on: &Outcome) -> Table {
+    let mut table = Table::new(&["FLOW", "OFF: LOSS>", "GOODPUT>", "P99>", "ON: LOSS>", "GOODPUT>", "P99>", "VIA"]);
+    for (at, flow) in shown_flows(on) {
+        let cells =
+            |flow: &FlowReport| [percent(flow.loss()), BitRate(flow.goodput_bps).rounded(), nanos(flow.latency_p99_ns)];
+        let ([a, b, c], [d, e, g]) = (off.flows.get(at).map(cells).unwrap_or_default(), cells(flow));
+        table.row(&[&flow.label(), &a, &b, &c, &d, &e, &g, &via(flow)]);
+    }
+    table
+}
+
+fn drops(run: &Outcome) -> Table {
+    let mut table = Table::new(&[&format!("LOST AT ({})", heading(run)), "PRIO>", "PACKETS>", "REASON"]);
+    let mut records: Vec<&DropRecord> = run.drops.iter().chain(&run.unaccounted).collect();
+    records.sort_by_key(|record| std::cmp::Reverse(record.packets));
+    for record in records.into_iter().take(MOST_ROWS) {
+        table.row(&[
+            &format!("{}:{}", record.node, record.port),
+            &record.priority,
+            &grouped(record.packets),
+            &record.reason,
+        ]);
+    }
+    table
+}
+
+fn write_ports(f: &mut fmt::Formatter<'_>, run: &Outcome) -> fmt::Result {
+    let lanes = run.ports.iter().flat_map(|port| port.priorities.iter().map(move |lane| (port, lane)));
+    let deep = |lane: &super::ports::PriorityReport| lane.peak_queue_bytes > 50_000;
+    let mut rows: Vec<_> = lanes.filter(|(_, lane)| lane.saw_congestion() || deep(lane)).collect();
+    let count = rows.len();
+    if count > MOST_ROWS {
+        rows.sort_by_key(|(port, lane)| {
+            std::cmp::Reverse((port.dropped_packets, lane.paused_ns, lane.peak_queue_bytes))
+        });
+        rows.truncate(MOST_ROWS);
+    }
+    if count > 0 {
+        write!(f, "\n{}", priority_table(rows.into_iter()))?;
+    }
+    write_rest(f, count, "congested queues")
+}

@@ -1,0 +1,174 @@
+//! Counters per port and priority.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Table, grouped};
+use crate::lab::{Plan, PortId};
+use crate::model::{DropReason, LaneCounters, Port, PortCounters};
+use crate::units::{Bytes, Priority, Time};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PortReport {
+    pub node: String,
+    pub port: String,
+    pub peer: Option<String>,
+    pub speed_bps: u64,
+    pub rx_packets: u64,
+    pub tx_packets: u64,
+    pub dropped_packets: u64,
+    pub pause_frames_sent: u64,
+    pub pause_frames_received: u64,
+    pub link_pauses_ignored: u64,
+    pub malformed_frames: u64,
+    /// Those that are lossless or have seen anything.
+    pub priorities: Vec<PriorityReport>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PriorityReport {
+    pub priority: Priority,
+    pub lossless: bool,
+    pub rx_packets: u64,
+    pub rx_bytes: u64,
+    pub tx_packets: u64,
+    pub tx_bytes: u64,
+    pub drops: BTreeMap<DropReason, u64>,
+    pub pause_frames_sent: u64,
+    pub pause_frames_received: u64,
+    pub paused_ns: u64,
+    /// Of the ingress priority group, headroom included.
+    pub peak_buffer_bytes: u64,
+    pub peak_headroom_bytes: u64,
+    pub headroom_bytes: u64,
+    pub peak_queue_bytes: u64,
+}
+
+impl PortReport {
+    pub fn new(plan: &Plan, id: PortId, port: &Port, counters: &PortCounters) -> Self {
+        let lanes = Priority::all().zip(&counters.lanes);
+        let worth_showing =
+            lanes.filter(|(p, lane)| port.qos.lossless.contains(*p) || **lane != LaneCounters::default());
+        let priorities: Vec<PriorityReport> =
+            worth_showing.map(|(p, lane)| PriorityReport::new(p, port, lane)).collect();
+        Self {
+            node: plan.node(id.node).name.to_string(),
+            port: id.port.to_string(),
+            peer: port.link.filter(|link| plan.has_port(link.peer)).map(|link| plan.label(link.peer)),
+            speed_bps: port.link.map_or(plan.port(id).speed, |link| link.speed).0,
+            rx_packets: priorities.iter().map(|lane| lane.rx_packets).sum(),
+            tx_packets: priorities.iter().map(|lane| lane.tx_packets).sum(),
+            dropped_packets: priorities.iter().flat_map(|lane| lane.drops.values()).sum(),
+            pause_frames_sent: counters.pause_frames_sent,
+            pause_frames_received: counters.pause_frames_received,
+            link_pauses_ignored: counters.link_pauses_ignored,
+            malformed_frames: counters.malformed_frames,
+            priorities,
+        }
+    }
+
+    pub fn label(&self) -> String {
+        format!("{}:{}", self.node, self.port)
+    }
+}
+
+impl PriorityReport {
+    fn new(priority: Priority, port: &Port, lane: &LaneCounters) -> Self {
+        let lossless = port.qos.lossless.contains(priority);
+        Self {
+            priority,
+            lossless,
+            rx_packets: lane.rx_packets,
+            rx_bytes: lane.rx_bytes.0,
+            tx_packets: lane.tx_packets,
+            tx_bytes: lane.tx_bytes.0,
+            drops: lane.drops.clone(),
+            pause_frames_sent: lane.pauses_sent,
+            pause_frames_received: lane.pauses_received,
+            paused_ns: lane.paused.as_nanos(),
+            peak_buffer_bytes: lane.peak_group.0,
+            peak_headroom_bytes: lane.peak_headroom.0,
+            headroom_bytes: if lossless { port.headroom().0 } else { 0 },
+            peak_queue_bytes: lane.peak_queue.0,
+        }
+    }
+
+    pub fn saw_congestion(&self) -> bool {
+        !self.drops.is_empty() || self.pause_frames_sent + self.pause_frames_received > 0
+    }
+
+    pub fn saw_anything(&self) -> bool {
+        self.saw_congestion() || self.rx_packets + self.tx_packets > 0
+    }
+}
+
+pub fn priority_table<'a>(rows: impl Iterator<Item = (&'a PortReport, &'a PriorityReport)>) -> Table {
+    let mut table = Table::new(&[
+        "PORT",
+        "PRIO>",
+        "RX>",
+        "TX>",
+        "PFC TX>",
+        "PFC RX>",
+        "PAUSED>",
+        "PEAK IN>",
+        "HEADROOM USED>",
+        "PEAK OUT>",
+        "DROPS",
+    ]);
+    for (port, lane) in rows {
+        let drops: Vec<String> =
+            lane.drops.iter().map(|(reason, count)| format!("{} {reason}", grouped(*count))).collect();
+        let headroom = match lane.peak_headroom_bytes {
+            0 => "0".into(),
+            used => format!("{} of {}", Bytes(used).rounded(), Bytes(lane.headroom_bytes).rounded()),
+        };
+        table.row(&[
+            &port.label(),
+            &lane.priority,
+            &grouped(lane.rx_packets),
+            &grouped(lane.tx_packets),
+            &grouped(lane.pause_frames_sent),
+            &grouped(lane.pause_frames_received),
+            &Time::nanos(lane.paused_ns).rounded(),
+            &Bytes(lane.peak_buffer_bytes).rounded(),
+            &headroom,
+            &Bytes(lane.peak_queue_bytes).rounded(),
+            &drops.join(", "),
+        ]);
+    }
+    table
+}
+
+/// What `labctl counters` reports.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Counters {
+    pub schema: u32,
+    pub lab: String,
+    /// Without agents, the packet counts are the kernel's, and there are no priorities.
+    pub agents: bool,
+    pub ports: Vec<PortReport>,
+}
+
+impl fmt::Display for Counters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.agents {
+            let rows = self.ports.iter().flat_map(|port| port.priorities.iter().map(move |lane| (port, lane)));
+            return priority_table(rows.filter(|(_, lane)| lane.saw_anything())).fmt(f);
+        }
+        let mut table = Table::new(&["PORT", "PEER", "RX>", "TX>"]);
+        for port in &self.ports {
+            table.row(&[
+                &port.label(),
+                &port.peer.as_deref().unwrap_or("-"),
+                &grouped(port.rx_packets),
+                &grouped(port.tx_packets),
+            ]);
+        }
+        table.fmt(f)
+    }
+}

@@ -1,0 +1,121 @@
+//! What `labctl validate` reports: the plan in a few lines.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{SCHEMA, Table, counted};
+use crate::lab::qos::{NodeQos, Overrides};
+use crate::lab::{Plan, Role, Routing};
+use crate::units::{BitRate, Bytes, Metres, Priority, PrioritySet};
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    schema: u32,
+    lab: String,
+    routing: Routing,
+    switches: usize,
+    hosts: usize,
+    agents: bool,
+    nodes: Vec<NodeSummary>,
+    cables: Vec<[String; 2]>,
+    lossless: Vec<LosslessPorts>,
+    tests: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct NodeSummary {
+    name: String,
+    role: Role,
+    address: Option<std::net::IpAddr>,
+    asn: Option<u32>,
+}
+
+/// Switch ports that share the same lossless settings.
+#[derive(Debug, Serialize)]
+struct LosslessPorts {
+    ports: usize,
+    example: String,
+    priorities: Vec<Priority>,
+    speed_bps: u64,
+    length_m: f64,
+    /// When one priority group alone is congested.
+    xoff_bytes: u64,
+    headroom_bytes: u64,
+}
+
+impl Summary {
+    pub fn new(plan: &Plan) -> Self {
+        let nodes = plan.nodes.values().map(|node| NodeSummary {
+            name: node.name.to_string(),
+            role: node.role,
+            address: plan.address_of(node, false),
+            asn: (node.is_switch() && plan.routing.uses_bgp()).then_some(node.asn),
+        });
+        Self {
+            schema: SCHEMA,
+            lab: plan.name.to_string(),
+            routing: plan.routing,
+            switches: plan.switches().count(),
+            hosts: plan.hosts().count(),
+            agents: plan.qos.is_some(),
+            nodes: nodes.collect(),
+            cables: plan.cables.iter().map(|cable| cable.ends.map(|end| plan.label(end))).collect(),
+            lossless: lossless_ports(plan),
+            tests: plan.tests.keys().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+fn lossless_ports(plan: &Plan) -> Vec<LosslessPorts> {
+    let mut kinds: BTreeMap<[u64; 5], LosslessPorts> = BTreeMap::new();
+    for switch in plan.switches() {
+        let qos = NodeQos::resolve(plan, switch, &Overrides::default());
+        let shared = qos.chip.buffer - qos.set_aside(|port| switch.ports[&port].planned_line());
+        for (number, settings) in qos.ports.iter().filter(|(_, settings)| !settings.lossless.is_empty()) {
+            let line = switch.ports[number].planned_line();
+            let (xoff, headroom) =
+                (settings.reserved + settings.xoff.level_alone(shared), settings.headroom_on(line, &qos.chip));
+            let key = [settings.lossless.0.into(), line.speed.0, line.length.0.to_bits(), xoff.0, headroom.0];
+            let kind = kinds.entry(key).or_insert_with(|| LosslessPorts {
+                ports: 0,
+                example: plan.label(switch.id.port(*number)),
+                priorities: settings.lossless.into(),
+                speed_bps: line.speed.0,
+                length_m: line.length.0,
+                xoff_bytes: xoff.0,
+                headroom_bytes: headroom.0,
+            });
+            kind.ports += 1;
+        }
+    }
+    kinds.into_values().collect()
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (switches, hosts) = (counted(self.switches, "switch"), counted(self.hosts, "host"));
+        let cables = counted(self.cables.len(), "cable");
+        writeln!(f, "{} is valid: {switches}, {hosts}, {cables}, {} routing", self.lab, self.routing)?;
+        if !self.tests.is_empty() {
+            writeln!(f, "tests: {}", self.tests.join(", "))?;
+        }
+        let mut table = Table::new(&["SWITCH PORTS", "LOSSLESS", "SPEED>", "CABLE>", "XOFF>", "HEADROOM>"]);
+        for kind in &self.lossless {
+            table.row(&[
+                &format!("{} like {}", kind.ports, kind.example),
+                &PrioritySet::from(kind.priorities.clone()),
+                &BitRate(kind.speed_bps),
+                &Metres(kind.length_m),
+                &Bytes(kind.xoff_bytes).rounded(),
+                &Bytes(kind.headroom_bytes).rounded(),
+            ]);
+        }
+        match (self.agents, table.is_empty()) {
+            (false, _) => writeln!(f, "qos: none, so the kernel forwards at its own speed"),
+            (true, true) => writeln!(f, "qos: agents on every port, nothing lossless"),
+            (true, false) => write!(f, "\n{table}"),
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! From a test as written to the flows and streams that it stands for.
+
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use super::Options;
+use crate::error::{Error, Result, error};
+use crate::lab::qos::{self, NodeQos, Overrides, PfcOverride};
+use crate::lab::spec::{Bound, FlowSpec, Metric, OneOrMany, TestSpec, UniqueMap};
+use crate::lab::{Node, NodeId, Plan, PortNo, PortRef, limits, routes};
+use crate::traffic::StreamPlan;
+use crate::units::{BitRate, Bytes, Dscp, Time};
+use crate::wire::datagram;
+use crate::wire::ip::{self, TrafficClass};
+
+const DEFAULT_DURATION: Time = Time::millis(20);
+const LONGEST: Time = Time::millis(3_600_000);
+const DEFAULT_PACKET_SIZE: Bytes = Bytes(4096);
+const DEFAULT_DSCP: Dscp = Dscp::from_bits(24);
+
+/// A host, or one port of it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct End {
+    pub node: NodeId,
+    pub port: Option<PortNo>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Flow {
+    pub from: End,
+    pub to: End,
+    pub dscp: Dscp,
+    pub via: Vec<NodeId>,
+    /// Its entry in the test's `flows`.
+    pub spec: usize,
+    pub streams: Range<usize>,
+}
+
+/// A checked test, ready to run.
+#[derive(Debug, Clone)]
+pub struct Scenario {
+    pub name: String,
+    pub spec: TestSpec,
+    pub options: Options,
+    pub flows: Vec<Flow>,
+    pub streams: Vec<StreamPlan>,
+}
+
+impl End {
+    pub fn label(self, plan: &Plan) -> String {
+        PortRef { node: plan.node(self.node).name.to_string(), port: self.port }.to_string()
+    }
+}
+
+impl Scenario {
+    pub fn new(plan: &Plan, name: &str, options: &Options) -> Result<Self> {
+        let written = plan.tests.iter().find(|(known, _)| known.as_str().eq_ignore_ascii_case(name));
+        let mut spec = match written {
+            Some((_, spec)) => spec.clone(),
+            None if name.eq_ignore_ascii_case("incast") => TestSpec::default(),
+            None => {
+                let known =
+                    plan.tests.keys().map(|name| name.as_str()).filter(|name| *name != "incast").chain(["incast"]);
+                return Err(error!("{} has no test `{name}`", plan.name).suggest(name, known));
+            }
+        };
+        let in_test = |mut error: Error| {
+            error.path.retain(|key| key != qos::TEST);
+            error.at(&["tests", name])
+        };
+        if spec.flows.is_empty() {
+            spec.flows.push(default_incast(plan, name).map_err(in_test)?);
+        }
+        let name = written.map_or("incast", |(name, _)| name.as_str()).into();
+        let mut scenario = Self { name, spec, options: options.clone(), flows: Vec::new(), streams: Vec::new() };
+        scenario.expand(plan).map_err(in_test)?;
+        Ok(scenario)
+    }
+
+    /// The test's own settings, with PFC forced as given.
+    pub fn overrides(&self, pfc: Option<bool>) -> Overrides {
+        let mut used: Vec<Dscp> = self.flows.iter().map(|flow| flow.dscp).collect();
+        used.sort_unstable();
+        used.dedup();
+        let pfc = pfc.map(|on| if on { PfcOverride::On(used) } else { PfcOverride::Off });
+        Overrides { test: Some(self.spec.clone()), pfc }
+    }
+
+    fn expand(&mut self, plan: &Plan) -> Result<()> {
+        let changes_qos = self.spec.qos.is_some() || !self.spec.nodes.is_empty();
+        if changes_qos {
+            qos::check(plan, &self.overrides(None))?;
+        }
+        check_bounds(&self.spec.expect, false)?;
+        let dscp = default_dscp(plan, &self.overrides(None));
+        for (index, spec) in self.spec.flows.clone().iter().enumerate() {
+            self.add_flows(plan, index, spec, dscp).map_err(|e| e.at(&["flows", &index.to_string()]))?;
+        }
+        Ok(())
+    }
+
+    fn add_flows(&mut self, plan: &Plan, index: usize, spec: &FlowSpec, default_dscp: Dscp) -> Result<()> {
+        check_bounds(&spec.expect, true)?;
+        let senders = ends(plan, &spec.from).map_err(|e| e.at(&["from"]))?;
+        let receivers = ends(plan, &spec.to).map_err(|e| e.at(&["to"]))?;
+        let via = spec.via.0.iter().map(|name| Ok(plan.find_node(name.as_str())?.id)).collect::<Result<Vec<_>>>();
+        let via = via.map_err(|e| e.at(&["via"]))?;
+        let streams = usize::from(spec.streams.unwrap_or(1));
+        if streams == 0 || self.streams.len() + senders.len() * receivers.len() * streams > limits::STREAMS {
+            return Err(error!("a test has from 1 to {} streams", limits::STREAMS));
+        }
+        let before = self.flows.len();
+        for (from, to) in senders.iter().flat_map(|from| receivers.iter().map(move |to| (*from, *to))) {
+            if from.node != to.node {
+                let dscp = spec.dscp.unwrap_or(default_dscp);
+                let first = self.streams.len();
+                let flow = Flow { from, to, dscp, via: via.clone(), spec: index, streams: first..first + streams };
+                self.add_streams(plan, &flow, spec)?;
+                self.flows.push(flow);
+            }
+        }
+        if self.flows.len() == before { Err(error!("a flow needs a sender and a different receiver")) } else { Ok(()) }
+    }
+
+    fn add_streams(&mut self, plan: &Plan, flow: &Flow, spec: &FlowSpec) -> Result<()> {
+        let address = |end: End| {
+            let node = plan.node(end.node);
+            let found = end.port.map_or(plan.address_of(node, spec.ipv6), |port| node.ports[&port].address(spec.ipv6));
+            let problem = || error!("{} has no address for this flow", end.label(plan));
+            found.ok_or_else(|| if spec.ipv6 { problem().help("set `ipv6: true` for the lab") } else { problem() })
+        };
+        let (source, destination) = (address(flow.from)?, address(flow.to)?);
+        let sender = plan.node(flow.from.node);
+        let mtu =
+            [sender, plan.node(flow.to.node)].iter().flat_map(|node| node.ports.values()).map(|port| port.mtu).min();
+        let largest = Bytes((mtu.unwrap_or_default() - ip::udp_overhead(destination)).into());
+        let asked = self.options.packet_size.or(spec.packet_size).or(self.spec.packet_size);
+        let payload = asked.unwrap_or(DEFAULT_PACKET_SIZE.min(largest));
+        if payload > largest || payload < Bytes(datagram::TAG_LENGTH as u64) {
+            let least = datagram::TAG_LENGTH;
+            return Err(error!("the packet size must be from {least}B to {largest} at this MTU").at(&["packet_size"]));
+        }
+        let start = spec.start.unwrap_or_default();
+        let duration = self.options.duration.or(spec.duration).or(self.spec.duration);
+        let duration = duration.or(spec.size.is_none().then_some(DEFAULT_DURATION));
+        if duration == Some(Time::ZERO)
+            || spec.size == Some(Bytes::ZERO)
+            || start + duration.unwrap_or_default() > LONGEST
+        {
+            return Err(error!("a flow must have something to send, and end within {LONGEST} of model time"));
+        }
+        let count = flow.streams.len() as u64;
+        for nth in 0..count {
+            self.streams.push(StreamPlan {
+                flow: self.flows.len(),
+                from: sender.id.port(flow.from.port.or(sender.ports.keys().next().copied()).unwrap_or_default()),
+                to: flow.to.node,
+                source: SocketAddr::new(source, 0),
+                destination: SocketAddr::new(destination, datagram::PORT),
+                class: TrafficClass::new(flow.dscp, false),
+                payload: payload.0 as u16,
+                rate: spec.rate.map(|rate| BitRate((rate.0 / count).max(1))),
+                start,
+                stop: duration.map(|duration| start + duration),
+                size: spec.size.map(|size| Bytes((size.0 + nth) / count)),
+            });
+        }
+        Ok(())
+    }
+}
+
+fn ends(plan: &Plan, written: &OneOrMany<PortRef>) -> Result<Vec<End>> {
+    let mut ends = Vec::new();
+    for entry in &written.0 {
+        for node in plan.find_nodes(&entry.node)? {
+            if node.is_switch() {
+                return Err(error!("{} is a switch; flows run between hosts", node.name));
+            }
+            if node.ports.is_empty() {
+                return Err(error!("{} has no cable", node.name));
+            }
+            if entry.port.is_some() {
+                plan.find_port(&PortRef { node: node.name.to_string(), port: entry.port })?;
+            }
+            ends.push(End { node: node.id, port: entry.port });
+        }
+    }
+    Ok(ends)
+}
+
+fn check_bounds(bounds: &UniqueMap<Metric, Bound>, of_a_flow: bool) -> Result<()> {
+    for (metric, bound) in bounds.iter() {
+        let here = |error: Error| error.at(&["expect", &metric.to_string()]);
+        if of_a_flow && !metric.applies_to_a_flow() {
+            return Err(here(error!("`{metric}` describes a whole test, not one flow")));
+        }
+        bound.admits(*metric, 0.0).map_err(|cause| here(Error::new(cause)))?;
+    }
+    Ok(())
+}
+
+fn default_dscp(plan: &Plan, overrides: &Overrides) -> Dscp {
+    let lossless = plan.nodes.values().find_map(|node| {
+        NodeQos::resolve(plan, node, overrides).ports.iter().find_map(|(_, qos)| qos.lossless_dscp(plan.qos.as_ref()))
+    });
+    lossless.unwrap_or(DEFAULT_DSCP)
+}
+
+/// Up to six senders, from as many other leaves as there are, to the first host.
+fn default_incast(plan: &Plan, name: &str) -> Result<FlowSpec> {
+    const SENDERS: usize = 6;
+    if !name.eq_ignore_ascii_case("incast") {
+        return Err(error!("the test `{name}` has no `flows`"));
+    }
+    let leaf_of = |host: &Node| routes::attachments(plan, host, None).first().copied();
+    let mut hosts: Vec<&Node> = plan.hosts().filter(|host| !host.ports.is_empty()).collect();
+    if hosts.len() < 2 {
+        return Err(error!("an incast needs at least two cabled hosts"));
+    }
+    let receiver = hosts.remove(0);
+    let home = leaf_of(receiver).map(|port| port.node);
+    hosts.sort_by_key(|host| leaf_of(host).map(|port| (Some(port.node) == home, port.port)));
+    let named = |host: &&Node| PortRef { node: host.name.to_string(), port: None };
+    let from = OneOrMany(hosts.iter().take(SENDERS).map(named).collect());
+    Ok(FlowSpec { from, to: OneOrMany(vec![named(&receiver)]), ..FlowSpec::default() })
+}

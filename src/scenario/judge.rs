@@ -1,0 +1,100 @@
+//! Holds an outcome against what the test expects.
+
+use std::collections::BTreeSet;
+
+use super::Scenario;
+use crate::lab::Plan;
+use crate::lab::qos::{NodeQos, Overrides};
+use crate::lab::spec::{Bound, Metric, UniqueMap};
+use crate::report::{Check, FlowReport, Outcome, grouped};
+use crate::units::Dscp;
+
+/// The test's code points that some port treats as lossless.
+pub fn lossless_dscps(plan: &Plan, scenario: &Scenario, overrides: &Overrides) -> BTreeSet<Dscp> {
+    let used: BTreeSet<Dscp> = scenario.flows.iter().map(|flow| flow.dscp).collect();
+    let ports = plan.nodes.values().flat_map(|node| NodeQos::resolve(plan, node, overrides).ports);
+    ports
+        .flat_map(|(_, qos)| used.iter().copied().filter(move |dscp| qos.lossless.contains(qos.classify(*dscp))))
+        .collect()
+}
+
+pub fn judge(plan: &Plan, scenario: &Scenario, pfc: Option<bool>, mut outcome: Outcome) -> Outcome {
+    outcome.pfc = !lossless_dscps(plan, scenario, &scenario.overrides(pfc)).is_empty();
+    // `--pfc off` does not change what the lab promises, so its losses fail the test.
+    let promised = lossless_dscps(plan, scenario, &scenario.overrides(pfc.filter(|on| *on)));
+    let mut checks = default_checks(scenario, &outcome, &promised);
+    for (metric, bound) in scenario.spec.expect.iter() {
+        checks.push(bounded(metric.to_string(), *metric, bound, of_test(*metric, &outcome)));
+    }
+    for (flow, report) in scenario.flows.iter().zip(&outcome.flows) {
+        for (metric, bound) in scenario.spec.flows[flow.spec].expect.iter() {
+            checks.push(bounded(format!("{metric} of {}", report.label()), *metric, bound, of_flow(*metric, report)));
+        }
+    }
+    Outcome { passed: checks.iter().all(|check| check.passed), checks, ..outcome }
+}
+
+fn none_of(name: &str, count: u64) -> Check {
+    Check { name: name.into(), expected: "0".into(), found: grouped(count), passed: count == 0 }
+}
+
+/// Each applies unless the test, or the flow, says what it expects instead.
+fn default_checks(scenario: &Scenario, outcome: &Outcome, lossless: &BTreeSet<Dscp>) -> Vec<Check> {
+    let unbounded = |metrics: &[Metric]| -> Vec<&FlowReport> {
+        let mentions = |bounds: &UniqueMap<Metric, Bound>| metrics.iter().any(|metric| bounds.contains_key(metric));
+        let flows = scenario.flows.iter().zip(&outcome.flows).filter(|_| !mentions(&scenario.spec.expect));
+        flows.filter(|(flow, _)| !mentions(&scenario.spec.flows[flow.spec].expect)).map(|(_, report)| report).collect()
+    };
+    let totals = &outcome.totals;
+    let mut checks = vec![none_of("unaccounted packets", totals.unaccounted_packets.unsigned_abs())];
+    checks.extend((totals.duplicate_packets > 0).then(|| none_of("duplicate packets", totals.duplicate_packets)));
+    let silent = unbounded(&[Metric::ReceivedPackets, Metric::Goodput, Metric::Loss])
+        .into_iter()
+        .filter(|f| f.received_packets == 0);
+    checks.extend(Some(none_of("flows that delivered nothing", silent.count() as u64)).filter(|check| !check.passed));
+    let mut promised = unbounded(&[Metric::DroppedPackets, Metric::Loss]);
+    promised.retain(|flow| lossless.contains(&flow.dscp));
+    if !promised.is_empty() {
+        checks.push(none_of("drops on a lossless priority", promised.iter().map(|flow| flow.dropped_packets).sum()));
+    }
+    checks
+}
+
+fn bounded(name: String, metric: Metric, bound: &Bound, value: f64) -> Check {
+    Check {
+        name,
+        expected: bound.to_string(),
+        found: metric.show(value),
+        passed: bound.admits(metric, value) == Ok(true),
+    }
+}
+
+fn of_test(metric: Metric, outcome: &Outcome) -> f64 {
+    let totals = &outcome.totals;
+    match metric {
+        Metric::SentPackets => totals.sent_packets as f64,
+        Metric::ReceivedPackets => totals.received_packets as f64,
+        Metric::DroppedPackets => totals.dropped_packets as f64,
+        Metric::Loss => totals.loss(),
+        Metric::PauseFrames => totals.pause_frames_sent as f64,
+        Metric::Goodput => totals.goodput_bps as f64,
+        Metric::ReceiverBusy => outcome.least_busy_receiver(),
+        Metric::Fairness => totals.fairness,
+        Metric::LatencyP50 => totals.latency_p50_ns as f64 / 1e9,
+        Metric::LatencyP99 => totals.latency_p99_ns as f64 / 1e9,
+    }
+}
+
+fn of_flow(metric: Metric, flow: &FlowReport) -> f64 {
+    match metric {
+        Metric::SentPackets => flow.sent_packets as f64,
+        Metric::ReceivedPackets => flow.received_packets as f64,
+        Metric::DroppedPackets => flow.dropped_packets as f64,
+        Metric::Loss => flow.loss(),
+        Metric::Goodput => flow.goodput_bps as f64,
+        Metric::LatencyP50 => flow.latency_p50_ns as f64 / 1e9,
+        Metric::LatencyP99 => flow.latency_p99_ns as f64 / 1e9,
+        // Refused when the test is read; no bound admits it.
+        _ => f64::NAN,
+    }
+}

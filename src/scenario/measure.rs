@@ -1,0 +1,176 @@
+//! From the ledger and the agents' counters to a report.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Scenario;
+use super::flows::Flow;
+use super::paths::Path;
+use crate::engine::{Network, Plane};
+use crate::kernel::loss_counters::LossCounts;
+use crate::lab::{NodeId, Plan};
+use crate::model::DropReason;
+use crate::report::{Clock, DropRecord, FlowReport, Outcome, PortReport, ReceiverReport, SCHEMA, Totals};
+use crate::traffic::{DropPlace, FlowLedger, StreamPlan};
+use crate::units::{BitRate, Bytes, Time};
+
+type KernelLosses = BTreeMap<NodeId, LossCounts>;
+
+pub struct Measured {
+    pub paths: Vec<Path>,
+    pub kernel_losses: KernelLosses,
+    pub wall: Duration,
+}
+
+pub fn losses_since(before: KernelLosses, mut after: KernelLosses) -> KernelLosses {
+    for (node, counts) in &mut after {
+        for (reason, count) in counts {
+            *count = count.saturating_sub(before.get(node).and_then(|counts| counts.get(reason)).copied().unwrap_or(0));
+        }
+    }
+    after
+}
+
+pub fn outcome(plan: &Plan, scenario: &Scenario, network: &Network<impl Plane>, mut measured: Measured) -> Outcome {
+    let mut ledgers = network.traffic.ledger.flows.clone();
+    ledgers.iter_mut().for_each(|ledger| explain_vanished(ledger, &mut measured.kernel_losses));
+    let last_arrival = ledgers.iter().map(|ledger| ledger.last_arrival).max().unwrap_or_default();
+    let windows: Vec<[Time; 2]> = scenario
+        .flows
+        .iter()
+        .zip(&ledgers)
+        .map(|(flow, ledger)| window(&scenario.streams[flow.streams.start], ledger))
+        .collect();
+    let flows: Vec<FlowReport> = (scenario.flows.iter().zip(&ledgers).zip(&windows))
+        .map(|((flow, ledger), [start, end])| flow_report(plan, flow, ledger, *end - *start, &measured.paths))
+        .collect();
+    let ports = plan
+        .ports()
+        .filter_map(|(id, _)| Some(PortReport::new(plan, id, network.port(id)?, &network.test_counters(id))));
+    let ports: Vec<PortReport> = ports.collect();
+    let span = windows.iter().map(|[_, end]| *end).max().unwrap_or(last_arrival);
+    let (unaccounted, drops) = drop_records(plan, &ledgers).into_iter().partition(|r| r.reason == DropReason::Vanished);
+    Outcome {
+        schema: SCHEMA,
+        lab: plan.name.to_string(),
+        test: scenario.name.clone(),
+        seed: scenario.options.seed,
+        clock: Clock { mode: "free".into(), slipped_wall_seconds: 0.0 },
+        totals: totals(&ledgers, &flows, &ports, span, measured.wall),
+        receivers: receivers(plan, scenario, network, &windows),
+        flows,
+        drops,
+        unaccounted,
+        ports,
+        ..Outcome::default()
+    }
+}
+
+/// A packet that vanished in a node is a drop only if that node's kernel counted one; else it stays unaccounted.
+fn explain_vanished(ledger: &mut FlowLedger, kernel_losses: &mut KernelLosses) {
+    let vanished: Vec<(DropPlace, u64)> =
+        ledger.drops.extract_if(.., |place, _| place.reason == DropReason::Vanished).collect();
+    for (place, mut missing) in vanished {
+        for (reason, counted) in kernel_losses.get_mut(&place.port.node).into_iter().flatten() {
+            let explained = missing.min(*counted);
+            (missing, *counted) = (missing - explained, *counted - explained);
+            *ledger.drops.entry(DropPlace { reason: *reason, ..place }).or_default() += explained;
+        }
+        ledger.drops.insert(place, missing);
+    }
+    ledger.drops.retain(|_, count| *count > 0);
+}
+
+/// From the flow's start until its last packet arrived, or until its time was up if that is later.
+fn window(stream: &StreamPlan, ledger: &FlowLedger) -> [Time; 2] {
+    let time_up = stream.stop.filter(|_| stream.size.is_none()).unwrap_or(stream.start);
+    [stream.start, ledger.last_arrival.max(time_up)]
+}
+
+fn flow_report(plan: &Plan, flow: &Flow, ledger: &FlowLedger, span: Time, paths: &[Path]) -> FlowReport {
+    let explained = ledger.drops.iter().filter(|(place, _)| place.reason != DropReason::Vanished);
+    let percentile =
+        |quantile: f64| ledger.latency.value_at_quantile(quantile).clamp(ledger.fastest_ns(), ledger.slowest_ns());
+    FlowReport {
+        from: flow.from.label(plan),
+        to: flow.to.label(plan),
+        dscp: flow.dscp,
+        sent_packets: ledger.sent,
+        received_packets: ledger.received,
+        dropped_packets: explained.map(|(_, count)| count).sum(),
+        reordered_packets: ledger.reordered,
+        goodput_bps: BitRate::of(ledger.payload, span).0,
+        latency_min_ns: ledger.fastest_ns(),
+        latency_p50_ns: percentile(0.5),
+        latency_p99_ns: percentile(0.99),
+        latency_max_ns: ledger.slowest_ns(),
+        paths: paths[flow.streams.clone()]
+            .iter()
+            .map(|path| path.iter().map(|port| plan.label(*port)).collect())
+            .collect(),
+    }
+}
+
+fn totals(ledgers: &[FlowLedger], flows: &[FlowReport], ports: &[PortReport], span: Time, wall: Duration) -> Totals {
+    let sum = |count: fn(&FlowReport) -> u64| flows.iter().map(count).sum::<u64>();
+    let (sent, received, dropped) = (sum(|f| f.sent_packets), sum(|f| f.received_packets), sum(|f| f.dropped_packets));
+    let payload: Bytes = ledgers.iter().map(|ledger| ledger.payload).sum();
+    let mut latency = FlowLedger::default().latency;
+    ledgers.iter().for_each(|ledger| latency += &ledger.latency);
+    let slowest = flows.iter().map(|flow| flow.latency_max_ns).max().unwrap_or(0);
+    let squares: f64 = flows.iter().map(|flow| (flow.goodput_bps as f64).powi(2)).sum();
+    Totals {
+        sent_packets: sent,
+        received_packets: received,
+        dropped_packets: dropped,
+        unaccounted_packets: sent as i64 - received as i64 - dropped as i64,
+        reordered_packets: sum(|flow| flow.reordered_packets),
+        duplicate_packets: ledgers.iter().map(|ledger| ledger.duplicates).sum(),
+        received_bytes: payload.0,
+        pause_frames_sent: ports.iter().map(|port| port.pause_frames_sent).sum(),
+        pause_frames_received: ports.iter().map(|port| port.pause_frames_received).sum(),
+        ecn_marked_packets: ledgers.iter().map(|ledger| ledger.marked).sum(),
+        goodput_bps: BitRate::of(payload, span).0,
+        fairness: (sum(|flow| flow.goodput_bps) as f64).powi(2) / (flows.len() as f64 * squares).max(1.0),
+        latency_p50_ns: latency.value_at_quantile(0.5).min(slowest),
+        latency_p99_ns: latency.value_at_quantile(0.99).min(slowest),
+        model_seconds: span.as_seconds(),
+        wall_seconds: wall.as_secs_f64(),
+    }
+}
+
+fn receivers(
+    plan: &Plan,
+    scenario: &Scenario,
+    network: &Network<impl Plane>,
+    windows: &[[Time; 2]],
+) -> Vec<ReceiverReport> {
+    let mut active: BTreeMap<NodeId, ([Time; 2], Bytes)> = BTreeMap::new();
+    for ((flow, [start, end]), ledger) in scenario.flows.iter().zip(windows).zip(&network.traffic.ledger.flows) {
+        let ([first, last], on_wire) = active.entry(flow.to.node).or_insert(([*start, *end], Bytes::ZERO));
+        (*first, *last, *on_wire) = (*start.min(first), *end.max(last), *on_wire + ledger.on_wire);
+    }
+    let report = |(id, ([first, last], on_wire)): (NodeId, ([Time; 2], Bytes))| {
+        let node = plan.node(id);
+        let capacity: u64 = node.ports().filter_map(|(id, _)| network.port(id)?.link).map(|link| link.speed.0).sum();
+        let busy = BitRate::of(on_wire, last - first).0 as f64 / capacity.max(1) as f64;
+        ReceiverReport { node: node.name.to_string(), busy: if capacity == 0 { 0.0 } else { busy } }
+    };
+    active.into_iter().map(report).collect()
+}
+
+fn drop_records(plan: &Plan, ledgers: &[FlowLedger]) -> Vec<DropRecord> {
+    let mut places: BTreeMap<DropPlace, u64> = BTreeMap::new();
+    ledgers
+        .iter()
+        .flat_map(|ledger| &ledger.drops)
+        .for_each(|(place, count)| *places.entry(*place).or_default() += count);
+    let record = |(DropPlace { port, priority, reason }, packets): (DropPlace, u64)| DropRecord {
+        node: plan.node(port.node).name.to_string(),
+        port: port.port.to_string(),
+        priority,
+        reason,
+        packets,
+    };
+    places.into_iter().map(record).collect()
+}

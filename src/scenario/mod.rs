@@ -1,0 +1,52 @@
+//! Runs a test's traffic on a fabric, and judges the outcome.
+
+mod flows;
+mod judge;
+mod measure;
+mod paths;
+mod run;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use flows::Scenario;
+pub use run::run;
+
+use crate::engine::{Network, Plane};
+use crate::error::Result;
+use crate::kernel::loss_counters::LossCounts;
+use crate::lab::qos::Overrides;
+use crate::lab::{NodeId, Plan, Source, Wiring};
+
+/// What a test runs on.
+pub trait Fabric {
+    type Plane: Plane;
+
+    fn network<R>(&mut self, act: impl FnOnce(&mut Network<Self::Plane>) -> R) -> R;
+    fn wiring(&self) -> Wiring;
+    fn set_overrides(&mut self, overrides: Overrides);
+    /// Each node's own count of what its kernel dropped.
+    fn kernel_losses(&mut self) -> BTreeMap<NodeId, LossCounts>;
+    /// Reports progress from 0 to 1. Returns false once nobody waits for the result.
+    fn keep_going(&mut self, label: &str, progress: f64) -> bool;
+}
+
+/// What the command line changes about a test.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Options {
+    pub pfc: Option<bool>,
+    pub compare: bool,
+    pub seed: u64,
+    pub duration: Option<crate::units::Time>,
+    pub packet_size: Option<crate::units::Bytes>,
+}
+
+/// Reads a lab file and checks all of it, its tests included.
+pub fn load(source: &Source, running: Option<&Plan>) -> Result<Plan> {
+    let checked = Plan::new(&source.parse()?, running).and_then(|plan| {
+        plan.tests.keys().try_for_each(|name| Scenario::new(&plan, name.as_str(), &Options::default()).map(drop))?;
+        Ok(plan)
+    });
+    checked.map_err(|error| source.locate(error))
+}

@@ -1,0 +1,102 @@
+//! A running lab's state.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, watch};
+
+use super::node::LiveNode;
+use crate::control::{LabFolder, Progress};
+use crate::engine::live::{Engine, LivePlane};
+use crate::error::{Context, Result, error};
+use crate::frr::Installation;
+use crate::kernel::panel::Panel;
+use crate::kernel::ruleset::QueueMethod;
+use crate::lab::qos::Overrides;
+use crate::lab::{NodeId, Plan, Wiring};
+
+pub struct Lab {
+    pub folder: LabFolder,
+    pub frr: Installation,
+    pub panel: Panel,
+    pub engine: Arc<Engine>,
+    pub queueing: OnceCell<QueueMethod>,
+    /// Held while the lab is changed, so that changes take turns.
+    pub changing: tokio::sync::Mutex<()>,
+    /// Held while a test runs. Taken before `changing`.
+    pub testing: tokio::sync::Mutex<()>,
+    state: Mutex<State>,
+}
+
+/// A snapshot; cheap to clone, so that readers never wait for a change.
+#[derive(Clone, Default)]
+pub struct State {
+    pub file: String,
+    pub plan: Arc<Plan>,
+    pub wiring: Arc<Wiring>,
+    pub nodes: Arc<BTreeMap<NodeId, Arc<LiveNode>>>,
+    pub overrides: Arc<Overrides>,
+    /// Whether packets pass through the agents.
+    pub has_agents: bool,
+    pub is_up: bool,
+}
+
+/// Tells the command that waits how far its request has got.
+pub struct Reporter(pub watch::Sender<Option<Progress>>);
+
+impl Reporter {
+    /// Fails once the command has gone away.
+    pub fn report(&self, stage: &str, done: f64) -> Result<()> {
+        self.0.send(Some(Progress { stage: stage.into(), done })).map_err(|_| error!("interrupted"))
+    }
+}
+
+impl Lab {
+    pub async fn new(folder: LabFolder) -> Result<Arc<Self>> {
+        let panel = Panel::create().await?;
+        panel.namespace.pin(&folder.panel()).context("pin the patch panel")?;
+        Ok(Arc::new(Self {
+            engine: Engine::start(LivePlane::new(&panel.namespace)?)?,
+            frr: Installation::find()?,
+            folder,
+            panel,
+            queueing: OnceCell::new(),
+            changing: tokio::sync::Mutex::default(),
+            testing: tokio::sync::Mutex::default(),
+            state: Mutex::default(),
+        }))
+    }
+
+    pub fn state(&self) -> State {
+        self.state.lock().clone()
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock());
+    }
+
+    /// Changes the state, and brings the agents in line with it.
+    pub fn update_agents(&self, change: impl FnOnce(&mut State)) {
+        self.engine.with(|network| {
+            self.update(change);
+            let State { plan, wiring, overrides, .. } = self.state();
+            network.configure(&plan, &wiring, &overrides);
+        });
+    }
+
+    /// Ends the daemons and closes the agents' sockets, so that the process can go quickly.
+    pub async fn stop(&self) {
+        let nodes = self.state().nodes;
+        tokio::join!(
+            self.close_agents(nodes.keys().copied()),
+            join_all(nodes.values().map(|node| node.daemons.stop_all()))
+        );
+    }
+}
+
+/// Runs blocking work away from the runtime's threads.
+pub async fn blocking<R: Send + 'static>(work: impl FnOnce() -> Result<R> + Send + 'static) -> Result<R> {
+    tokio::task::spawn_blocking(work).await.context("finish a task")?
+}

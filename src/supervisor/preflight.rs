@@ -1,0 +1,75 @@
+//! What a lab needs from this machine, checked before anything is made.
+
+use crate::error::{Context, Result, error};
+use crate::frr::Installation;
+use crate::kernel::ruleset::QueueMethod;
+use crate::kernel::{features, sysctl};
+use crate::lab::{Plan, limits};
+
+pub fn require_root() -> Result<()> {
+    if nix::unistd::geteuid().is_root() {
+        Ok(())
+    } else {
+        Err(error!("this needs root, because labs are network namespaces").help("run it with sudo"))
+    }
+}
+
+pub fn probe_cabling() -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().context("start a runtime")?;
+    runtime.block_on(features::probe_cabling())
+}
+
+/// Returns how packets will reach the agents, if the lab has any.
+pub fn check(plan: &Plan) -> Result<Option<QueueMethod>> {
+    if plan.nodes.len() > limits::LIVE_NODES {
+        return Err(error!(
+            "{} has {} nodes; a live lab has at most {}",
+            plan.name,
+            plan.nodes.len(),
+            limits::LIVE_NODES
+        ));
+    }
+    require_root()?;
+    Installation::find()?;
+    check_neighbour_tables(plan, neighbour_limit)?;
+    std::thread::scope(|scope| {
+        let queueing = plan.qos.as_ref().map(|_| scope.spawn(features::probe_queueing));
+        probe_cabling()?;
+        queueing.map(|probe| probe.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).transpose()
+    })
+}
+
+/// How many neighbour entries of a family all namespaces together may have. Unknown inside a container.
+pub fn neighbour_limit(family: &str) -> Option<u64> {
+    sysctl::read(&format!("{family}/neigh/default/gc_thresh3"))
+}
+
+fn check_neighbour_tables(plan: &Plan, limit_of: impl Fn(&str) -> Option<u64>) -> Result<()> {
+    // A neighbour for each port, and in IPv6 the multicast groups it talks to.
+    let ports = plan.ports().count() as u64;
+    for (family, needed) in [("ipv4", 2 * ports), ("ipv6", 4 * ports)] {
+        if let Some(limit) = limit_of(family).filter(|limit| *limit < needed) {
+            let (key, ample) = (format!("net.{family}.neigh.default.gc_thresh"), (2 * needed).next_power_of_two());
+            return Err(error!(
+                "{} needs about {needed} {family} neighbour entries, but the kernel allows {limit}",
+                plan.name
+            )
+            .help(format!("raise the limit with `sudo sysctl -w {key}2={} {key}3={ample}`", ample / 2)));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lab::tests::plan;
+
+    #[test]
+    fn a_stock_neighbour_table_fits_a_small_lab_and_not_a_large_one() {
+        let check = |clos: &str| check_neighbour_tables(&plan(&format!("name: t\nclos: {clos}")), |_| Some(1024));
+        assert_eq!(check("{spines: 4, leaves: 12}"), Ok(()));
+        let refusal = check("{spines: 4, leaves: 28, servers_per_leaf: 10}").unwrap_err().to_string();
+        assert!(refusal.contains("sysctl -w net.ipv4.neigh.default.gc_thresh2=2048"), "{refusal}");
+    }
+}

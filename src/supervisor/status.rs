@@ -1,0 +1,82 @@
+//! Answers `status` and `counters`.
+
+use std::collections::HashMap;
+
+use futures::future::{join_all, try_join_all};
+
+use super::converge::sessions_of;
+use super::lab::{Lab, State};
+use crate::error::Result;
+use crate::kernel::links::PortState;
+use crate::lab::{Node, PortId};
+use crate::report::{CableStatus, Counters, NodeStatus, PortReport, SCHEMA, Status};
+
+impl Lab {
+    pub async fn status(&self) -> Result<Status> {
+        let state = self.state();
+        let (plan, ports) = (&state.plan, port_states(&state).await?);
+        let sessions = join_all(plan.switches().map(|switch| sessions_of(&state, switch.id))).await;
+        let cables = state.wiring.links().filter(|(port, plug)| *port < plug.peer).map(|(port, plug)| CableStatus {
+            a: plan.label(port),
+            b: plan.label(plug.peer),
+            speed_bps: plug.speed.0,
+            length_m: plug.length.0,
+            carrier: [port, plug.peer].iter().all(|end| ports.get(end).is_some_and(|end| end.carrier)),
+        });
+        Ok(Status {
+            schema: SCHEMA,
+            lab: self.folder.name.to_string(),
+            state: if state.is_up { "running" } else { "starting" }.into(),
+            file: state.file.clone(),
+            supervisor_pid: std::process::id(),
+            routing: plan.routing,
+            queueing: self.queueing.get().filter(|_| state.has_agents).map(ToString::to_string),
+            slowdown: plan.slowdown,
+            slipped_wall_seconds: self.engine.slipped().as_secs_f64(),
+            nodes: plan.nodes.values().map(|node| self.node_status(&state, node)).collect(),
+            cables: cables.collect(),
+            sessions: sessions.into_iter().flatten().map(|(_, session)| session).collect(),
+        })
+    }
+
+    fn node_status(&self, state: &State, node: &Node) -> NodeStatus {
+        let addresses = [false, true].into_iter().filter_map(|ipv6| state.plan.address_of(node, ipv6));
+        NodeStatus {
+            name: node.name.to_string(),
+            role: node.role,
+            namespace: self.folder.node(&node.name).namespace_name(),
+            addresses: addresses.map(|address| address.to_string()).collect(),
+            asn: (node.is_switch() && state.plan.routing.uses_bgp()).then_some(node.asn),
+            daemons: state.nodes.get(&node.id).map(|live| live.daemons.status()).unwrap_or_default(),
+        }
+    }
+
+    pub async fn counters(&self) -> Result<Counters> {
+        let state = self.state();
+        let kernel = if state.has_agents { HashMap::new() } else { port_states(&state).await? };
+        let ports = self.engine.with(|network| {
+            let report = |(id, _): (PortId, _)| {
+                let counted = if state.has_agents { network.counters(id) } else { Default::default() };
+                let report = PortReport::new(&state.plan, id, network.port(id)?, &counted);
+                Some(match kernel.get(&id) {
+                    Some(PortState { rx_packets, tx_packets, .. }) => {
+                        PortReport { rx_packets: *rx_packets, tx_packets: *tx_packets, ..report }
+                    }
+                    None => report,
+                })
+            };
+            state.plan.ports().filter_map(report).collect()
+        });
+        Ok(Counters { schema: SCHEMA, lab: self.folder.name.to_string(), agents: state.has_agents, ports })
+    }
+}
+
+async fn port_states(state: &State) -> Result<HashMap<PortId, PortState>> {
+    let by_node = try_join_all(state.nodes.values().map(|live| live.netlink.port_states())).await?;
+    let by_port = state
+        .nodes
+        .keys()
+        .zip(by_node)
+        .flat_map(|(id, ports)| ports.into_iter().map(|(port, state)| (id.port(port), state)));
+    Ok(by_port.collect())
+}

@@ -1,0 +1,79 @@
+//! Runs a test on the live lab.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::lab::{Lab, Reporter};
+use crate::engine::Network;
+use crate::engine::live::LivePlane;
+use crate::error::{Context, Result, error};
+use crate::kernel::loss_counters::{self, LossCounts};
+use crate::kernel::softirq;
+use crate::lab::qos::Overrides;
+use crate::lab::{NodeId, Wiring};
+use crate::report::Outcome;
+use crate::scenario::{self, Fabric, Options, Scenario};
+
+impl Lab {
+    pub async fn test(self: &Arc<Self>, name: &str, options: &Options, reporter: Reporter) -> Result<Outcome> {
+        if self.testing.try_lock().is_err() {
+            reporter.report("waiting for another test", 0.0)?;
+        }
+        let _testing = self.testing.lock().await;
+        let state = self.state();
+        if !state.is_up {
+            return Err(error!("{} is still starting", self.folder.name));
+        }
+        let scenario = Scenario::new(&state.plan, name, options)?;
+        // A lab without `qos:` has agents for as long as the test lasts.
+        let borrows_agents = !state.has_agents;
+        if borrows_agents {
+            self.set_agents(true).await?;
+        }
+        let mut fabric = LiveFabric { lab: self.clone(), reporter };
+        let (done, outcome) = tokio::sync::oneshot::channel();
+        let thread = std::thread::Builder::new().name("test".into()).spawn(move || {
+            softirq::pin_thread_if_deferred();
+            let free_run = fabric.lab.engine.run_freely();
+            let outcome = scenario::run(&state.plan, &scenario, &mut fabric);
+            drop(free_run);
+            done.send(outcome).ok();
+        });
+        let outcome = outcome.await;
+        if borrows_agents {
+            self.set_agents(false).await?;
+        }
+        thread.context("start the test's thread")?;
+        outcome.context("finish the test")?
+    }
+}
+
+struct LiveFabric {
+    lab: Arc<Lab>,
+    reporter: Reporter,
+}
+
+impl Fabric for LiveFabric {
+    type Plane = LivePlane;
+
+    fn network<R>(&mut self, act: impl FnOnce(&mut Network<LivePlane>) -> R) -> R {
+        self.lab.engine.with(act)
+    }
+
+    fn wiring(&self) -> Wiring {
+        Wiring::clone(&self.lab.state().wiring)
+    }
+
+    fn set_overrides(&mut self, overrides: Overrides) {
+        self.lab.update_agents(|state| state.overrides = Arc::new(overrides));
+    }
+
+    fn kernel_losses(&mut self) -> BTreeMap<NodeId, LossCounts> {
+        let nodes = self.lab.state().nodes;
+        nodes.iter().filter_map(|(id, live)| Some((*id, live.namespace.run(loss_counters::read).ok()?))).collect()
+    }
+
+    fn keep_going(&mut self, label: &str, progress: f64) -> bool {
+        self.reporter.report(label, progress).is_ok()
+    }
+}

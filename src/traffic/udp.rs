@@ -1,0 +1,116 @@
+//! Numbered datagrams, at line rate or a set rate, with no reaction to loss.
+
+use super::StreamPlan;
+use crate::model::{Kind, Packet};
+use crate::units::{Bytes, Time};
+use crate::wire::{datagram, ip};
+
+pub struct Sender {
+    sequence: u32,
+    sent: Bytes,
+    next_at: Time,
+}
+
+impl Sender {
+    pub fn new(plan: &StreamPlan) -> Self {
+        Self { sequence: 0, sent: Bytes::ZERO, next_at: plan.start }
+    }
+
+    pub fn ready_at(&self, plan: &StreamPlan, now: Time) -> Option<Time> {
+        let at = self.next_at.max(now);
+        let has_more = plan.stop.is_none_or(|stop| at < stop) && plan.size.is_none_or(|size| self.sent < size);
+        (has_more && self.sequence < u32::MAX).then_some(at)
+    }
+
+    pub fn send(&mut self, plan: &StreamPlan, now: Time) -> Option<Packet> {
+        self.ready_at(plan, now).filter(|at| *at <= now)?;
+        let left = plan.size.map_or(u64::MAX, |size| (size - self.sent).0);
+        let payload = left.clamp(datagram::TAG_LENGTH as u64, plan.payload.into()) as u16;
+        let packet = Packet {
+            kind: Kind::Datagram,
+            sequence: self.sequence,
+            length: payload + ip::udp_overhead(plan.destination.ip()),
+            source_port: plan.source.port(),
+            destination: plan.to,
+            class: plan.class,
+            ..Packet::default()
+        };
+        self.sequence += 1;
+        self.sent += Bytes(payload.into());
+        if let Some(rate) = plan.rate {
+            // A short wait behind another stream is made up for; a long pause is not.
+            let gap = rate.time_for(packet.wire_size());
+            self.next_at = self.next_at.max(now - gap * 4) + gap;
+        }
+        Some(packet)
+    }
+
+    pub fn progress(&self, plan: &StreamPlan, now: Time) -> f64 {
+        let by_time = plan.stop.map_or(0.0, |stop| now.0 as f64 / stop.0 as f64);
+        let by_size = plan.size.map_or(0.0, |size| self.sent.0 as f64 / size.0 as f64);
+        by_time.max(by_size).min(1.0)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Arrival {
+    InOrder,
+    /// After a packet that was sent later.
+    Late,
+    Duplicate,
+}
+
+#[derive(Default)]
+pub struct Receiver {
+    next: u32,
+    /// The ranges of sequence numbers that were skipped, oldest first.
+    gaps: std::collections::VecDeque<std::ops::Range<u32>>,
+}
+
+impl Receiver {
+    /// A packet that turns up after this many later gaps is taken for a duplicate, which fails the test.
+    const GAPS_KEPT: usize = 65_536;
+
+    pub fn receive(&mut self, sequence: u32) -> Arrival {
+        if sequence >= self.next {
+            if sequence > self.next {
+                self.gaps.push_back(self.next..sequence);
+                self.gaps.drain(..self.gaps.len().saturating_sub(Self::GAPS_KEPT));
+            }
+            self.next = sequence + 1;
+            return Arrival::InOrder;
+        }
+        let at = self.gaps.partition_point(|gap| gap.end <= sequence);
+        let Some(gap) = self.gaps.get_mut(at).filter(|gap| gap.contains(&sequence)) else { return Arrival::Duplicate };
+        let before = std::mem::replace(&mut gap.start, sequence + 1)..sequence;
+        if !before.is_empty() {
+            self.gaps.insert(at, before);
+        }
+        Arrival::Late
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn the_receiver_agrees_with_a_plain_set(sequences in prop::collection::vec(0u32..40, 0..100)) {
+            let (mut receiver, mut seen) = (Receiver::default(), std::collections::BTreeSet::new());
+            for sequence in sequences {
+                let expected = match seen.last() {
+                    _ if seen.contains(&sequence) => Arrival::Duplicate,
+                    Some(highest) if *highest > sequence => Arrival::Late,
+                    _ => Arrival::InOrder,
+                };
+                prop_assert_eq!(receiver.receive(sequence), expected);
+                seen.insert(sequence);
+            }
+        }
+    }
+}
