@@ -15,7 +15,7 @@ pub type Files = BTreeMap<Daemon, String>;
 
 pub fn render(plan: &Plan) -> BTreeMap<NodeId, Files> {
     let tables =
-        (plan.routing == Routing::Static).then(|| routes::tables(plan, &Wiring::planned(plan))).unwrap_or_default();
+        if plan.routing == Routing::Static { routes::tables(plan, &Wiring::planned(plan)) } else { BTreeMap::new() };
     plan.switches().map(|switch| (switch.id, render_switch(plan, switch, tables.get(&switch.id)))).collect()
 }
 

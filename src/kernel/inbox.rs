@@ -78,7 +78,7 @@ impl Inbox {
             let count = usize::try_from(count).unwrap_or(0);
             for ((header, slot), envelope) in headers[..count].iter().zip(self.0.chunks_exact(SLOT)).zip(&envelopes) {
                 let [a, b, c, d, ..] = envelope.control.data;
-                let is_one_byte = envelope.control.header.cmsg_len as usize == CONTROL_HEADER + 1;
+                let is_one_byte = envelope.control.header.cmsg_len == CONTROL_HEADER + 1;
                 let control = if is_one_byte { a } else { u32::from_ne_bytes([a, b, c, d]) as u8 };
                 let bytes = &slot[..SLOT.min(header.msg_len as usize)];
                 each(Message { bytes, device: envelope.address.sll_ifindex as u32, control });

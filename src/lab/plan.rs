@@ -193,10 +193,7 @@ impl Node {
         self.ports.iter().filter(move |(_, port)| port.usage == usage).map(|(number, _)| *number)
     }
 
-    /// One more than the highest port number, for tables indexed by port.
-    pub fn port_span(&self) -> usize {
-        1 + self.ports.keys().next_back().map_or(0, |port| port.index())
-    }
+    
 }
 
 impl Port {

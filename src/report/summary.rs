@@ -14,6 +14,7 @@ use crate::units::{BitRate, Bytes, Metres, Priority, PrioritySet};
 pub struct Summary {
     schema: u32,
     lab: String,
+    description: String,
     routing: Routing,
     switches: usize,
     hosts: usize,
@@ -56,6 +57,7 @@ impl Summary {
         Self {
             schema: SCHEMA,
             lab: plan.name.to_string(),
+description: plan.description.clone(),
             routing: plan.routing,
             switches: plan.switches().count(),
             hosts: plan.hosts().count(),

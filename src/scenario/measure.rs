@@ -69,7 +69,7 @@ pub fn outcome(plan: &Plan, scenario: &Scenario, network: &Network<impl Plane>, 
 /// A packet that vanished in a node is a drop only if that node's kernel counted one; else it stays unaccounted.
 fn explain_vanished(ledger: &mut FlowLedger, kernel_losses: &mut KernelLosses) {
     let vanished: Vec<(DropPlace, u64)> =
-        ledger.drops.extract_if(.., |place, _| place.reason == DropReason::Vanished).collect();
+        ledger.drops.clone().into_iter().filter(|(place, _)| place.reason == DropReason::Vanished).collect();
     for (place, mut missing) in vanished {
         for (reason, counted) in kernel_losses.get_mut(&place.port.node).into_iter().flatten() {
             let explained = missing.min(*counted);

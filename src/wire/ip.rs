@@ -12,8 +12,7 @@ pub const UDP: u8 = 17;
 const TCP: u8 = 6;
 pub const UDP_HEADER: usize = 8;
 pub const VXLAN_PORT: u16 = 4789;
-/// The outer IPv4, UDP and VXLAN headers, and the inner Ethernet header.
-pub const VXLAN_OVERHEAD: u16 = 50;
+
 /// Generated packets are never fragmented, so one identification serves for all (RFC 6864).
 const IDENTIFICATION: u16 = 1;
 pub const INITIAL_TTL: u8 = 64;
