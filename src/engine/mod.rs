@@ -9,7 +9,7 @@ mod turn;
 pub use network::Network;
 
 use crate::error::Result;
-use crate::lab::{NodeId, Plan, PortId, PortNo};
+use crate::lab::{Plan, PortId, PortNo};
 use crate::model::{DropReason, Packet};
 use crate::traffic::StreamPlan;
 use crate::wire::Malformed;
@@ -51,7 +51,7 @@ pub trait Plane {
     fn send_pause(&mut self, from: PortId, to: PortId, frame: &PfcFrame);
     /// Whether the frame that is due has really crossed the cable.
     fn receive_pause(&mut self, at: PortId, frame: &PfcFrame) -> bool;
-    /// Carries out whatever the node's turn has batched.
-    fn end_turn(&mut self, node: NodeId);
+    /// Carries out whatever is still batched. Until then, a packet need only move once it is due somewhere.
+    fn flush(&mut self);
     fn take_strays(&mut self) -> Vec<Stray>;
 }

@@ -1,7 +1,7 @@
 //! All agents on one model clock.
 //!
 //! The node with the earliest event takes a turn, which covers every event of its own that no other node can
-//! still influence. A turn's packets leave in one batch, and the result is that of strict time order.
+//! still influence. The result is that of strict time order.
 
 use std::collections::HashMap;
 
@@ -69,7 +69,6 @@ impl<P: Plane> Network<P> {
     fn act(&mut self, node: NodeId, act: impl FnOnce(&mut Agent, Time, &mut Turn<P>)) {
         let mut turn = Turn { node, plane: &mut self.plane, agenda: &mut self.agenda, traffic: &mut self.traffic };
         act(&mut self.agents[node.index()], self.now, &mut turn);
-        self.plane.end_turn(node);
     }
 
     /// Brings every agent in line with the plan and the cabling, keeping what its buffer holds.
@@ -90,6 +89,7 @@ impl<P: Plane> Network<P> {
                 self.agents[id.index()].restart(self.now, 0).for_each(drop);
             }
         }
+        self.plane.flush();
         self.earlier.retain(|port, _| plan.has_port(*port));
         self.wake_streams();
     }
@@ -110,8 +110,8 @@ impl<P: Plane> Network<P> {
                 turn.handle(agent, event);
             }
             self.agenda.end_turn(node);
-            self.plane.end_turn(node);
         }
+        self.plane.flush();
         self.now = self.now.max(until);
     }
 
@@ -126,12 +126,12 @@ impl<P: Plane> Network<P> {
                 Stray::Packet { egress, packet, is_control } => self.admit_stray_packet(egress, packet, is_control),
             }
         }
+        self.plane.flush();
     }
 
     fn admit_stray_packet(&mut self, egress: PortId, mut packet: Packet, is_control: bool) {
         let Some(port) = self.port(egress).filter(|_| self.port(egress.node.port(packet.ingress)).is_some()) else {
-            self.plane.discard(egress, &packet);
-            return self.plane.end_turn(egress.node);
+            return self.plane.discard(egress, &packet);
         };
         packet.priority = port.qos.classify(packet.class.dscp());
         // Routing protocols run in wall time, so in model time they would look hundreds of times busier than
@@ -140,7 +140,6 @@ impl<P: Plane> Network<P> {
             Some(link) => {
                 self.agents[egress.node.index()].count_sent(egress.port, &packet);
                 self.plane.transmit_unwatched(egress, &packet);
-                self.plane.end_turn(egress.node);
                 self.agents[link.peer.node.index()].count_received(link.peer.port, &mut packet);
             }
             None if packet.ingress == PortNo(0) => {
@@ -170,11 +169,10 @@ impl<P: Plane> Network<P> {
             let from = *path.last()?;
             let Some(link) = self.port(from).and_then(|port| port.link) else {
                 self.plane.discard(from, &packet);
-                self.plane.end_turn(from.node);
+                self.plane.flush();
                 return None;
             };
             self.plane.transmit(from, link.peer, &mut packet);
-            self.plane.end_turn(from.node);
             packet.ingress = link.peer.port;
             match self.plane.arrive(from, link.peer, &mut packet) {
                 Fate::Forward(egress) => path.push(link.peer.node.port(egress)),
@@ -219,5 +217,6 @@ impl<P: Plane> Network<P> {
                 }
             });
         }
+        self.plane.flush();
     }
 }

@@ -5,9 +5,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::sys::socket::{setsockopt, sockopt};
 
-const BATCH: usize = 32;
-/// Holds a packet of the largest MTU.
-const SLOT: usize = 16_384;
+const BATCH: usize = 16;
+/// Holds a packet of the largest MTU. Not a power of two, so that the slots' first bytes do not share cache sets.
+const SLOT: usize = 16_384 + 192;
 /// A flood must not keep the reader from its other work.
 const MOST_BATCHES: usize = 1024;
 const CONTROL_HEADER: usize = size_of::<libc::cmsghdr>();

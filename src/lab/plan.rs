@@ -192,8 +192,6 @@ impl Node {
     pub fn ports_for(&self, usage: PortUse) -> impl Iterator<Item = PortNo> {
         self.ports.iter().filter(move |(_, port)| port.usage == usage).map(|(number, _)| *number)
     }
-
-    
 }
 
 impl Port {

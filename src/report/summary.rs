@@ -57,7 +57,7 @@ impl Summary {
         Self {
             schema: SCHEMA,
             lab: plan.name.to_string(),
-description: plan.description.clone(),
+            description: plan.description.clone(),
             routing: plan.routing,
             switches: plan.switches().count(),
             hosts: plan.hosts().count(),

@@ -109,7 +109,10 @@ async fn converse(lab: Arc<Lab>, stream: UnixStream) {
 async fn answer(lab: Arc<Lab>, request: Request, reporter: Reporter) -> Vec<u8> {
     match request {
         Request::Up { source, queueing, timeout } => encode(lab.up(source, queueing, timeout, &reporter).await),
-        Request::Stop => { lab.stop().await; encode(Ok(())) }
+        Request::Stop => {
+            lab.stop().await;
+            encode(Ok(()))
+        }
         Request::Status => encode(lab.status().await),
         Request::Counters => encode(lab.counters().await),
         Request::Test { name, options } => encode(lab.test(&name, &options, reporter).await),

@@ -216,6 +216,7 @@ impl Plane for LivePlane {
         let is_foreign = packet.kind == Kind::Foreign;
         let ends_here = is_foreign && (self.is_host(at.node) || [at.node, NEIGHBOUR].contains(&packet.destination));
         if !self.sightings.has_seen_packet(at, packet.fingerprint) {
+            self.nodes.get_mut(&from.node).into_iter().for_each(|sockets| sockets.queue.flush());
             self.look_for_packets(at.node);
         }
         if !self.sightings.has_seen_packet(at, packet.fingerprint) && !ends_here {
@@ -258,10 +259,8 @@ impl Plane for LivePlane {
         self.sightings.take_pause(at, frame)
     }
 
-    fn end_turn(&mut self, node: NodeId) {
-        if let Some(sockets) = self.nodes.get_mut(&node) {
-            sockets.queue.flush();
-        }
+    fn flush(&mut self) {
+        self.nodes.values_mut().for_each(|sockets| sockets.queue.flush());
     }
 
     fn take_strays(&mut self) -> Vec<Stray> {

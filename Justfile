@@ -1,0 +1,39 @@
+labctl := "target/release/labctl"
+sudo := if `id -u` == "0" { "" } else { "sudo" }
+
+# List the recipes
+default:
+    @just --list
+
+# Build the release binary
+build:
+    cargo build --release --locked
+
+# Run every check; arguments pick tests by name
+test *names:
+    scripts/test {{ names }}
+
+# The checks that take seconds and need no root
+quick:
+    cargo clippy --all-targets -- -D warnings
+    cargo test --lib --test offline
+
+# Format the code
+fmt:
+    cargo fmt
+
+# An incast without and with PFC
+demo:
+    scripts/demo
+
+# Measure speed against the targets
+bench *names:
+    scripts/bench {{ names }}
+
+# Bring up one of the labs in labs/
+up lab="pfc-incast": build
+    {{ sudo }} {{ labctl }} up labs/{{ lab }}.yaml
+
+# Remove a lab
+down lab="pfc-incast":
+    {{ sudo }} {{ labctl }} down labs/{{ lab }}.yaml

@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# Shared by the scripts in this folder. Leaves the shell at the top of the checkout.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+PATH="$PATH:/usr/sbin:/sbin"
+TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
+export TARGET_DIR
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the named Debian packages that are missing.
+install_missing() {
+    local package missing=()
+    for package in "$@"; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+    done
+    [ ${#missing[@]} = 0 ] && return
+    echo "installing ${missing[*]}" >&2
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+require_rust() {
+    command -v cargo >/dev/null || PATH="$PATH:$HOME/.cargo/bin"
+    command -v cargo >/dev/null || { echo "install Rust first: https://rustup.rs" >&2; exit 2; }
+}
+
+# A cargo setting that builds as the user and runs the result as root.
+root_runner() {
+    echo "target.'cfg(unix)'.runner = '$([ "$(id -u)" = 0 ] && echo env || echo sudo)'"
+}

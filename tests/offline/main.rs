@@ -1,0 +1,7 @@
+//! The commands that need neither root nor a lab.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod validate;

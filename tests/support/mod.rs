@@ -1,0 +1,247 @@
+//! Runs the real binary. Shared by the test programs and the benchmark, each of which uses a part.
+#![allow(dead_code, clippy::unwrap_used)]
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_labctl");
+
+#[derive(Debug)]
+pub struct Run {
+    pub status: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let text = |bytes| String::from_utf8_lossy(bytes).to_string();
+        Self { status: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+    }
+
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "\n{:.6000}\n{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> String {
+        self.exits(0).out
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("{self:?}"))
+    }
+
+    /// Asserts that the input was refused for this cause.
+    #[track_caller]
+    pub fn refused(self, cause: &str) {
+        assert!(self.status == 2 && self.err.contains(cause) && self.out.is_empty(), "{self:?}");
+    }
+}
+
+/// The words of `line` are the arguments.
+pub fn command(line: &str) -> Command {
+    let mut command = Command::new(BINARY);
+    command.args(line.split_whitespace()).env_remove("LABCTL_LAB").stdin(Stdio::null());
+    command
+}
+
+pub fn labctl(line: &str) -> Run {
+    Run::of(&mut command(line))
+}
+
+pub fn shell(script: &str) -> Run {
+    Run::of(Command::new("sh").args(["-c", script]))
+}
+
+pub fn bundled(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/labs/{name}.yaml", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+#[track_caller]
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("{value} is not a list"))
+}
+
+/// The entry for `leaf1:eth2` among a report's ports.
+#[track_caller]
+pub fn port<'a>(report: &'a Value, label: &str) -> &'a Value {
+    let (node, port) = label.split_once(':').unwrap();
+    list(&report["ports"]).iter().find(|entry| entry["node"] == node && entry["port"] == port).unwrap()
+}
+
+pub fn sum(items: &Value, field: &str) -> f64 {
+    list(items).iter().map(|item| number(&item[field])).sum()
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A program in the background, killed when dropped.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// Returns once the program has written `text` to standard error.
+    pub fn after(mut self, text: &str) -> Self {
+        let mut lines = BufReader::new(self.0.stderr.as_mut().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap().contains(text)), "the program ended without saying `{text}`");
+        self
+    }
+
+    pub fn signal(&self, name: &str) {
+        shell(&format!("kill -{name} {}", self.0.id())).ok();
+    }
+
+    pub fn finish(mut self) -> Run {
+        let out = std::io::read_to_string(self.0.stdout.take().unwrap()).unwrap();
+        let err = std::io::read_to_string(self.0.stderr.take().unwrap()).unwrap();
+        Run { status: self.0.wait().unwrap().code().unwrap_or(-1), out, err }
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+/// A lab file under a name of its own, so that it cannot meet a lab that somebody else runs.
+pub struct LabFile {
+    pub name: String,
+    pub folder: TempDir,
+}
+
+impl LabFile {
+    pub fn new(text: &str) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let name = format!("t{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        let file = Self { name, folder: TempDir::new().unwrap() };
+        file.write(text);
+        file
+    }
+
+    pub fn write(&self, text: &str) {
+        let rest: Vec<&str> = text.lines().filter(|line| !line.starts_with("name:")).collect();
+        std::fs::write(self.path(), format!("name: {}\n{}\n", self.name, rest.join("\n"))).unwrap();
+    }
+
+    pub fn path(&self) -> String {
+        self.scratch("lab.yaml")
+    }
+
+    pub fn scratch(&self, name: &str) -> String {
+        PathBuf::from(self.folder.path()).join(name).display().to_string()
+    }
+}
+
+/// A running lab, removed when dropped.
+pub struct Lab {
+    pub file: LabFile,
+}
+
+impl Lab {
+    #[track_caller]
+    pub fn up(text: &str) -> Self {
+        let lab = Self { file: LabFile::new(text) };
+        labctl(&format!("up {}", lab.file.path())).ok();
+        lab
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        command(&format!("--lab {} {line}", self.file.name))
+    }
+
+    pub fn run(&self, line: &str) -> Run {
+        Run::of(&mut self.command(line))
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        self.run(&format!("--json {line}")).exits(0).json()
+    }
+
+    #[track_caller]
+    pub fn test(&self, line: &str) -> Value {
+        self.json(&format!("test {line}"))
+    }
+
+    #[track_caller]
+    pub fn failing_test(&self, line: &str) -> Value {
+        self.run(&format!("--json test {line}")).exits(1).json()
+    }
+
+    pub fn sh(&self, node: &str, script: &str) -> Run {
+        Run::of(self.command(&format!("exec {node} -- sh -c")).arg(script))
+    }
+
+    pub fn pings(&self, from: &str, to: &str) -> bool {
+        self.run(&format!("exec {from} -- ping -c 1 -W 1 {to}")).status == 0
+    }
+
+    /// The supervisor's, then every daemon's.
+    pub fn pids(&self) -> Vec<u64> {
+        let status = self.json("status");
+        let daemons =
+            list(&status["nodes"]).iter().flat_map(|node| list(&node["daemons"])).map(|daemon| &daemon["pid"]);
+        [&status["supervisor_pid"]].into_iter().chain(daemons).filter_map(Value::as_u64).collect()
+    }
+
+    /// Runs `work` while tcpdump records a port, and returns the capture's path.
+    pub fn capture<T>(&self, port: &str, filter: &str, work: impl FnOnce() -> T) -> (T, String) {
+        const END: &str = "ff02::7e57";
+        let ((node, port), path) = (port.split_once(':').unwrap(), self.file.scratch("capture.pcap"));
+        let line = format!("exec {node} -- tcpdump -Z root -U --immediate-mode -s 4400 -B 262144 -i {port} -w {path}");
+        let recorder =
+            Background::start(self.command(&line).arg(format!("({filter}) or (ip6 dst {END})"))).after("listening on");
+        let result = work();
+        // A marker shows when tcpdump has written everything that came before it.
+        self.run(&format!("exec {node} -- ping -c 1 -W 0.01 -L {END}%{port}"));
+        wait_until("the capture is complete", || {
+            !shell(&format!("tcpdump -Z root -nr {path} ip6 dst {END}")).out.is_empty()
+        });
+        recorder.signal("INT");
+        assert!(recorder.finish().err.contains("\n0 packets dropped by kernel"));
+        (result, path)
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        labctl(&format!("down {}", self.file.name));
+    }
+}
+
+/// One line of tab-separated fields for each frame that passes tshark's display filter.
+pub fn tshark(capture: &str, filter: &str, fields: &[&str]) -> Vec<String> {
+    let mut command = Command::new("tshark");
+    command
+        .args(["-n", "-r", capture, "-Y", filter, "-T", "fields"])
+        .args(fields.iter().flat_map(|field| ["-e", field]));
+    Run::of(&mut command).ok().lines().map(String::from).collect()
+}
