@@ -74,7 +74,7 @@ fn what_is_missing_is_said_first() {
 
     std::fs::set_permissions(file.folder.path(), PermissionsExt::from_mode(0o755)).unwrap();
     shell(&format!("cp {BINARY} {}", file.scratch("labctl"))).ok();
-    let as_nobody = |verb| {
+    let as_nobody = |verb: &str| {
         Run::of(Command::new(file.scratch("labctl")).args([verb, &file.path()]).uid(65534).gid(65534).current_dir("/"))
     };
     as_nobody("validate").ok();

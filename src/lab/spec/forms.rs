@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use indexmap::IndexMap;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{self, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::units::ScalarVisitor;
@@ -132,6 +132,30 @@ impl<K: Hash + Eq, V> std::ops::Deref for UniqueMap<K, V> {
     }
 }
 
+/// Refuses a repeated key while it is being read, so that the error has the key's own line.
+struct NewKey<'a, K, V>(&'a IndexMap<K, V>);
+
+impl<'de, K: Deserialize<'de> + Hash + Eq + Display, V> DeserializeSeed<'de> for NewKey<'_, K, V> {
+    type Value = K;
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<K, D::Error> {
+        input.deserialize_string(self)
+    }
+}
+
+impl<'de, K: Deserialize<'de> + Hash + Eq + Display, V> Visitor<'de> for NewKey<'_, K, V> {
+    type Value = K;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<K, E> {
+        let key = K::deserialize(IntoDeserializer::<E>::into_deserializer(text))?;
+        if self.0.contains_key(&key) { Err(E::custom(format!("`{key}` is given twice"))) } else { Ok(key) }
+    }
+}
+
 impl<'de, K: Deserialize<'de> + Hash + Eq + Display, V: Deserialize<'de>> Deserialize<'de> for UniqueMap<K, V> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         struct Entries<K, V>(PhantomData<(K, V)>);
@@ -144,10 +168,7 @@ impl<'de, K: Deserialize<'de> + Hash + Eq + Display, V: Deserialize<'de>> Deseri
 
             fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
                 let mut map = IndexMap::new();
-                while let Some(key) = entries.next_key::<K>()? {
-                    if map.contains_key(&key) {
-                        return Err(de::Error::custom(format!("`{key}` is given twice")));
-                    }
+                while let Some(key) = entries.next_key_seed(NewKey(&map))? {
                     map.insert(key, entries.next_value()?);
                 }
                 Ok(map)
