@@ -91,7 +91,7 @@ fn ospf(switch: &Node) -> Vec<String> {
 fn ospf6(switch: &Node) -> Vec<String> {
     let mut out = vec!["router ospf6".into(), format!(" ospf6 router-id {}", router_id(switch))];
     out.extend(lines([" timers throttle spf 0 10 200", " timers lsa min-arrival 0", " redistribute static"]));
-    out.extend(lines(["interface lo", " ipv6 ospf6 area 0", " ipv6 ospf6 passive"]));
+    out.extend(lines(["exit", "interface lo", " ipv6 ospf6 area 0", " ipv6 ospf6 passive"]));
     for (number, port) in &switch.ports {
         out.extend([format!("interface {number}"), " ipv6 ospf6 area 0".into(), " ipv6 ospf6 cost 10".into()]);
         match port.usage {

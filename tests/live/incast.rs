@@ -117,7 +117,7 @@ fn a_kernel_drop_is_explained_or_else_fails_the_test() {
     assert_eq!(silent["totals"]["unaccounted_packets"], silent["totals"]["sent_packets"]);
     assert_eq!(silent["unaccounted"][0]["node"], "spine1");
 
-    lab.sh("spine1", "nft delete table ip t && ip route flush 10.1.2.0/30").ok();
+    lab.sh("spine1", "nft delete table ip t && ip route add throw 10.1.2.2/32").ok();
     let explained = lab.test("incast");
     assert_eq!([&explained["drops"][0]["node"], &explained["drops"][0]["reason"]], ["spine1", "no_route"]);
     assert_eq!(lab.json("status")["queueing"], serde_json::Value::Null);

@@ -168,17 +168,18 @@ impl LivePlane {
 
 /// A foreign packet as the model sees it, and whether it is a node's own talk with its neighbour.
 fn describe(held: &Held, owners: &HashMap<IpAddr, NodeId>, on_host: bool) -> (Packet, bool) {
-    let ingress = held.ingress.unwrap_or_default();
-    let packet =
-        Packet { ticket: held.id, length: held.length, ingress, destination: UNKNOWN_NODE, ..Packet::default() };
+    let packet = Packet { ticket: held.id, length: held.length, destination: UNKNOWN_NODE, ..Packet::default() };
     let Ok(outer) = IpStart::parse(held.start) else { return (packet, false) };
+    // The kernel names the way out as the way in of some packets that it makes itself, such as MLD reports.
+    let ingress = held.ingress.filter(|port| port.0 != held.queue || !outer.is_link_scoped());
+    let packet = Packet { ingress: ingress.unwrap_or_default(), ..packet };
     let inner = outer.innermost();
     let destination = match inner.is_link_scoped() {
         true => NEIGHBOUR,
         false => owners.get(&inner.destination).copied().unwrap_or(UNKNOWN_NODE),
     };
     let is_routing = !on_host && outer.class.dscp() >= Dscp::NETWORK_CONTROL;
-    let is_control = held.ingress.is_none() && (outer.is_link_scoped() || is_routing);
+    let is_control = ingress.is_none() && (outer.is_link_scoped() || is_routing);
     (Packet { class: outer.class, fingerprint: inner.fingerprint(), destination, ..packet }, is_control)
 }
 
