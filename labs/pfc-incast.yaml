@@ -6,6 +6,7 @@ clos:
   servers_per_leaf: 2
   speed: 100G
 routing: bgp
+border: leaf1
 qos:
   dscp: {24: 3, 48: 6}
   lossless: [3]

@@ -11,6 +11,8 @@ use crate::supervisor::preflight;
 struct Finding {
     name: &'static str,
     ok: bool,
+    /// Only some labs need it.
+    optional: bool,
     detail: String,
     help: Option<String>,
 }
@@ -18,9 +20,13 @@ struct Finding {
 impl Finding {
     fn new(name: &'static str, result: Result<String>) -> Self {
         match result {
-            Ok(detail) => Self { name, ok: true, detail, help: None },
-            Err(error) => Self { name, ok: false, detail: error.cause, help: error.help },
+            Ok(detail) => Self { name, ok: true, optional: false, detail, help: None },
+            Err(error) => Self { name, ok: false, optional: false, detail: error.cause, help: error.help },
         }
+    }
+
+    fn optional(name: &'static str, result: Result<String>) -> Self {
+        Self { optional: true, ..Self::new(name, result) }
     }
 }
 
@@ -36,16 +42,32 @@ pub fn run(global: &Global) -> Result<Verdict> {
     if preflight::require_root().is_ok() {
         findings.push(Finding::new(
             "cables",
-            preflight::probe_cabling().map(|()| "namespaces, veth, u32 and mirred".into()),
+            preflight::probe(features::probe_cabling()).map(|()| "namespaces, veth, u32 and mirred".into()),
         ));
         findings.push(Finding::new("agents", features::probe_queueing().map(|method| method.to_string())));
+        findings.push(Finding::optional(
+            "EVPN",
+            preflight::probe(features::probe_evpn()).map(|()| "bridge, vxlan and br_netfilter".into()),
+        ));
+        findings
+            .push(Finding::optional("routed tenants", preflight::probe(features::probe_vrf()).map(|()| "vrf".into())));
     }
     let mut table = Table::new(&["CHECK", "", "FOUND"]);
     for finding in &findings {
         let help = finding.help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
-        table.row(&[&finding.name, &if finding.ok { "ok" } else { "MISSING" }, &format!("{}{help}", finding.detail)]);
+        table.row(&[
+            &finding.name,
+            &if finding.ok {
+                "ok"
+            } else if finding.optional {
+                "absent"
+            } else {
+                "MISSING"
+            },
+            &format!("{}{help}", finding.detail),
+        ]);
     }
-    let passed = findings.iter().all(|finding| finding.ok);
+    let passed = findings.iter().all(|finding| finding.ok || finding.optional);
     global.print_either(&serde_json::json!({"schema": SCHEMA, "passed": passed, "checks": findings}), table)?;
     Ok(Verdict::of(passed))
 }

@@ -1,15 +1,21 @@
 //! Arguments in, text out. A file per command.
 
+mod apply;
+mod check;
 mod counters;
 mod doctor;
 mod down;
+mod events;
 mod exec;
+mod fault;
 mod input;
 mod logs;
 mod ls;
 mod output;
+mod relink;
 mod status;
 mod test;
+mod trace;
 mod up;
 mod validate;
 
@@ -62,6 +68,18 @@ enum Command {
     Exec(exec::Args),
     /// Run one of the lab's tests
     Test(test::Args),
+    /// Cable two ports, pull a cable, swap two plugs, or go back to the lab file's cabling
+    Relink(relink::Args),
+    /// Break or mend a cable, a node or a daemon
+    Fault(fault::Args),
+    /// Change the running lab to match a file
+    Apply(apply::Args),
+    /// Compare cabling, sessions, routes and QoS with the plan
+    Check,
+    /// Show one timeline of changes, carriers, sessions and pauses
+    Events(events::Args),
+    /// Show the path of a flow, hop by hop
+    Trace(trace::Args),
     /// Show packets, drops, pauses and buffer peaks per port and priority
     Counters(counters::Args),
     /// Show the supervisor's log, or a node's FRR logs
@@ -110,6 +128,12 @@ pub fn run() -> ExitCode {
         Command::Test(args) => test::run(&global, args),
         Command::Counters(args) => counters::run(&global, args),
         Command::Logs(args) => logs::run(&global, args),
+        Command::Relink(args) => relink::run(&global, args),
+        Command::Fault(args) => fault::run(&global, args),
+        Command::Apply(args) => apply::run(&global, args),
+        Command::Check => check::run(&global),
+        Command::Events(args) => events::run(&global, args),
+        Command::Trace(args) => trace::run(&global, args),
         Command::Doctor => doctor::run(&global),
         Command::Supervise { name } => supervisor::serve(LabFolder::of(&name)).map(|()| Verdict::Passed),
     };

@@ -30,7 +30,7 @@ impl Global {
 }
 
 /// Text from a file or a neighbour must not drive the terminal.
-fn tamed(text: impl Display) -> String {
+pub fn tamed(text: impl Display) -> String {
     text.to_string().replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
 }
 

@@ -7,7 +7,7 @@ use crate::units::{Bytes, Time};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A test of the lab file, or `incast`
+    /// A test of the lab file, or one that every lab has: incast, reachability, ecmp, convergence
     name: String,
     /// Force PFC on or off on every port, for this test only
     #[arg(long, value_name = "on|off", value_parser = clap::builder::BoolishValueParser::new())]

@@ -151,6 +151,11 @@ impl LabFolder {
         NodeFolder { name: name.clone(), lab: self.clone(), path: self.path.join("nodes").join(name.as_str()) }
     }
 
+    /// A place to try the configuration of the node of this name.
+    pub fn scratch_node(&self, name: &Name) -> NodeFolder {
+        NodeFolder { path: self.path.join("trial"), ..self.node(name) }
+    }
+
     pub fn nodes(&self) -> Vec<NodeFolder> {
         names_in(&self.path.join("nodes")).unwrap_or_default().iter().map(|name| self.node(name)).collect()
     }
@@ -207,12 +212,16 @@ impl NodeFolder {
         self.path.join("logs")
     }
 
-    /// Makes the folder, and shows the namespace to `ip netns` through a link, whose target proves it is ours.
-    pub fn create(&self, namespace: &Namespace) -> Result<()> {
+    pub fn create_unnamed(&self, namespace: &Namespace) -> Result<()> {
         let folders =
             [self.path.join("run/lock"), self.frr_sockets(), self.frr_config(), self.frr_scratch(), self.logs()];
         folders.iter().try_for_each(fs::create_dir_all).context(format!("create {}", self.path.display()))?;
-        namespace.pin(&self.namespace()).context("pin a namespace")?;
+        namespace.pin(&self.namespace()).context("pin a namespace")
+    }
+
+    /// Makes the folder, and shows the namespace to `ip netns` through a link, whose target proves it is ours.
+    pub fn create(&self, namespace: &Namespace) -> Result<()> {
+        self.create_unnamed(namespace)?;
         symlink(self.namespace(), Path::new(NETNS).join(self.namespace_name()))
             .context(format!("name the namespace {}", self.namespace_name()))
     }

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 pub use client::Client;
 pub use folder::{LabFolder, NodeFolder, Registry};
-pub use teardown::tear_down;
+pub use teardown::{remove_node, tear_down};
 
 use crate::error::Error;
 use crate::kernel::ruleset::QueueMethod;
-use crate::lab::Source;
+use crate::lab::{Action, Source};
 use crate::scenario::Options;
-use crate::units::Time;
+use crate::units::{Dscp, Time};
 
 /// One line of JSON; a connection carries one request.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,12 +27,39 @@ pub enum Request {
     },
     /// Ends the daemons and the supervisor.
     Stop,
+    Apply {
+        source: Source,
+        dry_run: bool,
+        timeout: Time,
+    },
+    /// With `wait`, answers at convergence or after that long.
+    Act {
+        action: Action,
+        wait: Option<Time>,
+    },
+    Check,
+    Events {
+        after: u64,
+        wait: bool,
+    },
+    Trace(TracedFlow),
     Status,
     Counters,
     Test {
         name: String,
         options: Options,
     },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TracedFlow {
+    pub from: String,
+    /// A node or an address.
+    pub to: String,
+    pub ports: [u16; 2],
+    pub dscp: Dscp,
+    pub tcp: bool,
+    pub ipv6: bool,
 }
 
 /// Any number of progress lines, then the result.

@@ -20,13 +20,26 @@ const GRACE: Duration = Duration::from_secs(3);
 pub fn tear_down(lab: &LabFolder) -> Result<()> {
     let _registry = Registry::lock()?;
     stop_supervisor(lab);
-    let pinned = lab.nodes().iter().map(NodeFolder::namespace).chain([lab.panel()]).collect();
+    let pinned = lab
+        .nodes()
+        .iter()
+        .chain([&lab.scratch_node(&lab.name)])
+        .map(NodeFolder::namespace)
+        .chain([lab.panel()])
+        .collect();
     let emptied = empty(pinned);
     let unnamed = unname(|target| target.starts_with(&lab.path));
     umount2(&lab.path, MntFlags::MNT_DETACH).ok();
     let removed =
         ignore(ErrorKind::NotFound, fs::remove_dir_all(&lab.path)).context(format!("remove {}", lab.path.display()));
     emptied.and(unnamed).and(removed)
+}
+
+pub fn remove_node(node: &NodeFolder) -> Result<()> {
+    empty(vec![node.namespace()])?;
+    unname(|target| target.starts_with(&node.path))?;
+    umount2(&node.namespace(), MntFlags::MNT_DETACH).ok();
+    ignore(ErrorKind::NotFound, fs::remove_dir_all(&node.path)).context(format!("remove {}", node.path.display()))
 }
 
 fn stop_supervisor(lab: &LabFolder) {

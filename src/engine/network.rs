@@ -53,6 +53,16 @@ impl<P: Plane> Network<P> {
         self.agents.get(id.node.index())?.port(id.port)
     }
 
+    /// The pause frames that each port has ever sent, if any.
+    pub fn pause_counts(&self) -> impl Iterator<Item = (PortId, u64)> {
+        let ports = self
+            .agents
+            .iter()
+            .zip(0..)
+            .flat_map(|(agent, id)| agent.ports().map(move |(number, port)| (NodeId(id).port(number), port)));
+        ports.map(|(id, port)| (id, port.pauses_ever_sent)).filter(|(_, count)| *count > 0)
+    }
+
     /// A port's counters since the latest test began.
     pub fn test_counters(&self, id: PortId) -> PortCounters {
         self.port(id).map(|port| port.counters(self.now)).unwrap_or_default()
@@ -136,7 +146,7 @@ impl<P: Plane> Network<P> {
         packet.priority = port.qos.classify(packet.class.dscp());
         // Routing protocols run in wall time, so in model time they would look hundreds of times busier than
         // they are. While their queue is clear they take no time on the wire, and tests stay repeatable.
-        match port.link.filter(|_| is_control && port.is_clear(packet.priority)) {
+        match port.link.filter(|link| is_control && link.loss.0 == 0.0 && port.is_clear(packet.priority)) {
             Some(link) => {
                 self.agents[egress.node.index()].count_sent(egress.port, &packet);
                 self.plane.transmit_unwatched(egress, &packet);

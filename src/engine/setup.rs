@@ -37,6 +37,7 @@ fn setup(node: &Node, wiring: &Wiring, settings: &BTreeMap<NodeId, NodeQos>) -> 
             Link {
                 peer: plug.peer,
                 speed: plug.speed,
+                loss: plug.loss,
                 packet_delay: plug.length.delay() + peer.chip.latency,
                 pause_delay: plug.length.delay() + peer.port(plug.peer.port).response_at(plug.speed),
             }

@@ -8,35 +8,96 @@ use ipnet::IpNet;
 
 use super::Daemon;
 use crate::lab::routes::{self, Table};
-use crate::lab::{Node, NodeId, Plan, PortUse, Routing, Wiring};
+use crate::lab::{Node, NodeId, Plan, PortUse, Routing, UserConfig, Wiring};
 
-/// One switch's configuration files.
-pub type Files = BTreeMap<Daemon, String>;
-
-pub fn render(plan: &Plan) -> BTreeMap<NodeId, Files> {
-    let tables =
-        if plan.routing == Routing::Static { routes::tables(plan, &Wiring::planned(plan)) } else { BTreeMap::new() };
-    plan.switches().map(|switch| (switch.id, render_switch(plan, switch, tables.get(&switch.id)))).collect()
+/// One switch's configuration.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Config {
+    /// The daemons to run, each with its file.
+    pub files: BTreeMap<Daemon, String>,
+    /// Loaded on top of the files.
+    pub user: UserConfig,
 }
 
-fn render_switch(plan: &Plan, switch: &Node, table: Option<&Table>) -> Files {
+/// Leaves out the daemons that are stopped.
+pub fn render(plan: &Plan, wiring: &Wiring) -> BTreeMap<NodeId, Config> {
+    let tables =
+        if plan.routing == Routing::Static { routes::tables(plan, &Wiring::planned(plan)) } else { BTreeMap::new() };
+    let config = |switch: &Node| {
+        let running = plan.daemons(switch).into_iter().filter(|daemon| wiring.runs(switch.id, *daemon));
+        let file = |daemon: Daemon| {
+            let lines = generate(plan, switch, daemon, tables.get(&switch.id), wiring.drained.contains(&switch.id));
+            (daemon, format!("frr defaults datacenter\nhostname {}\n{}\n", switch.name, lines.join("\n")))
+        };
+        (switch.id, Config { files: running.map(file).collect(), user: switch.frr.clone() })
+    };
+    plan.switches().map(config).collect()
+}
+
+fn generate(plan: &Plan, switch: &Node, daemon: Daemon, table: Option<&Table>, drained: bool) -> Vec<String> {
+    let is_ospf = plan.routing == Routing::Ospf;
+    match daemon {
+        Daemon::Zebra => zebra(plan, switch),
+        _ if switch.frr.is_complete => Vec::new(),
+        Daemon::Staticd => static_routes(plan, switch, table),
+        Daemon::Bfdd => bfd(plan),
+        Daemon::Bgpd if plan.routing.uses_bgp() => [bgp(plan, switch, drained), evpn(plan, switch)].concat(),
+        Daemon::Ospfd if is_ospf => ospf(plan, switch, drained),
+        Daemon::Ospf6d if is_ospf && plan.ipv6 => ospf6(plan, switch, drained),
+        _ => Vec::new(),
+    }
+}
+
+fn zebra(plan: &Plan, switch: &Node) -> Vec<String> {
     // With kernel next-hop groups, a path that returns after a failure is never put back into its group.
-    let mut daemons = vec![(Daemon::Zebra, vec!["no zebra nexthop kernel enable".to_string()])];
-    let statics = static_routes(plan, switch, table);
-    if !statics.is_empty() || plan.routing == Routing::Static {
-        daemons.push((Daemon::Staticd, statics));
+    let mut out = vec!["no zebra nexthop kernel enable".to_string()];
+    for tenant in plan.tenants_on(switch.id) {
+        out.extend([format!("vrf {}", tenant.vrf()), format!(" vni {}", tenant.vni()), "exit-vrf".into()]);
     }
-    match plan.routing {
-        Routing::Static => {}
-        Routing::Ospf => {
-            daemons.push((Daemon::Ospfd, ospf(switch)));
-            daemons.extend(plan.ipv6.then(|| (Daemon::Ospf6d, ospf6(switch))));
+    out
+}
+
+fn bfd(plan: &Plan) -> Vec<String> {
+    let Some(bfd) = plan.bfd else { return Vec::new() };
+    let interval = bfd.interval.as_duration().as_millis();
+    let mut out: Vec<String> = lines(["bfd", " profile FABRIC"]).collect();
+    out.extend(["receive", "transmit"].map(|way| format!("  {way}-interval {interval}")));
+    out.push(format!("  detect-multiplier {}", bfd.multiplier));
+    out
+}
+
+fn evpn(plan: &Plan, switch: &Node) -> Vec<String> {
+    if plan.routing != Routing::Evpn {
+        return Vec::new();
+    }
+    let mut out: Vec<String> = lines([" address-family l2vpn evpn", "  neighbor FABRIC activate"]).collect();
+    let segments: Vec<_> = plan.segments_on(switch.id).collect();
+    out.extend((!segments.is_empty()).then(|| "  advertise-all-vni".into()));
+    let is_central_gateway = segments.iter().any(|s| s.tenant.is_none() && s.gateways.contains(&switch.id));
+    out.extend(is_central_gateway.then(|| "  advertise-default-gw".into()));
+    out.push(" exit-address-family".into());
+    for tenant in plan.tenants_on(switch.id) {
+        out.extend(["exit".into(), format!("router bgp {} vrf {}", switch.asn, tenant.vrf())]);
+        out.push(format!(" bgp router-id {}", router_id(switch)));
+        for family in families(plan) {
+            out.push(format!(" address-family {family} unicast"));
+            out.extend(lines(["  redistribute connected", " exit-address-family"]));
         }
-        _ => daemons.push((Daemon::Bgpd, bgp(plan, switch))),
+        out.push(" address-family l2vpn evpn".into());
+        out.extend(families(plan).map(|family| format!("  advertise {family} unicast")));
+        out.push(" exit-address-family".into());
     }
-    let file =
-        |lines: Vec<String>| format!("frr defaults datacenter\nhostname {}\n{}\n", switch.name, lines.join("\n"));
-    daemons.into_iter().map(|(daemon, lines)| (daemon, file(lines))).collect()
+    out
+}
+
+fn families(plan: &Plan) -> impl Iterator<Item = &'static str> {
+    ["ipv4", "ipv6"].into_iter().take(1 + usize::from(plan.ipv6))
+}
+
+/// OSPF never redistributes a default route; it must be told to originate one.
+fn ospf_default(plan: &Plan, switch: &Node) -> Option<String> {
+    let is_border = plan.border.as_ref().is_some_and(|border| border.leaves.contains(&switch.id));
+    is_border.then(|| " default-information originate".into())
 }
 
 fn router_id(switch: &Node) -> Ipv4Addr {
@@ -47,7 +108,7 @@ fn lines<const N: usize>(lines: [&str; N]) -> impl Iterator<Item = String> {
     lines.into_iter().map(String::from)
 }
 
-fn bgp(plan: &Plan, switch: &Node) -> Vec<String> {
+fn bgp(plan: &Plan, switch: &Node, drained: bool) -> Vec<String> {
     let mut out = vec![format!("router bgp {}", switch.asn), format!(" bgp router-id {}", router_id(switch))];
     out.extend(lines([
         " no bgp ebgp-requires-policy",
@@ -58,8 +119,10 @@ fn bgp(plan: &Plan, switch: &Node) -> Vec<String> {
         " neighbor FABRIC timers connect 1",
         " neighbor FABRIC advertisement-interval 0",
     ]));
+    out.extend(lines([" neighbor FABRIC bfd", " neighbor FABRIC bfd profile FABRIC"]).filter(|_| plan.bfd.is_some()));
+    out.extend(drained.then(|| " bgp graceful-shutdown".into()));
     out.extend(switch.ports_for(PortUse::Fabric).map(|port| format!(" neighbor {port} interface peer-group FABRIC")));
-    for family in ["ipv4", "ipv6"].into_iter().take(1 + usize::from(plan.ipv6)) {
+    for family in families(plan) {
         out.push(format!(" address-family {family} unicast"));
         out.extend(lines(["  neighbor FABRIC activate", "  redistribute connected", "  redistribute static"]));
         out.extend(lines(["  maximum-paths 64", " exit-address-family"]));
@@ -67,7 +130,7 @@ fn bgp(plan: &Plan, switch: &Node) -> Vec<String> {
     out
 }
 
-fn ospf(switch: &Node) -> Vec<String> {
+fn ospf(plan: &Plan, switch: &Node, drained: bool) -> Vec<String> {
     let mut out: Vec<String> = lines(["interface lo", " ip ospf area 0", " ip ospf passive"]).collect();
     for (number, port) in &switch.ports {
         out.extend([format!("interface {number}"), " ip ospf area 0".into(), " ip ospf cost 10".into()]);
@@ -80,17 +143,21 @@ fn ospf(switch: &Node) -> Vec<String> {
             ])),
             _ => out.push(" ip ospf passive".into()),
         }
+        let has_bfd = plan.bfd.is_some() && port.usage == PortUse::Fabric;
+        out.extend(lines([" ip ospf bfd", " ip ospf bfd profile FABRIC"]).filter(|_| has_bfd));
     }
     out.extend(["router ospf".into(), format!(" ospf router-id {}", router_id(switch))]);
     // With the default throttles, a fabric takes 15 seconds to converge.
     out.extend(lines([" timers throttle spf 0 10 200", " timers throttle lsa all 0", " timers lsa min-arrival 0"]));
-    out.push(" redistribute static".into());
+    out.extend(lines([" redistribute static", " log-adjacency-changes"]).chain(ospf_default(plan, switch)));
+    out.extend(drained.then(|| " max-metric router-lsa administrative".into()));
     out
 }
 
-fn ospf6(switch: &Node) -> Vec<String> {
+fn ospf6(plan: &Plan, switch: &Node, drained: bool) -> Vec<String> {
     let mut out = vec!["router ospf6".into(), format!(" ospf6 router-id {}", router_id(switch))];
     out.extend(lines([" timers throttle spf 0 10 200", " timers lsa min-arrival 0", " redistribute static"]));
+    out.extend(ospf_default(plan, switch).into_iter().chain(drained.then(|| " stub-router administrative".into())));
     out.extend(lines(["exit", "interface lo", " ipv6 ospf6 area 0", " ipv6 ospf6 passive"]));
     for (number, port) in &switch.ports {
         out.extend([format!("interface {number}"), " ipv6 ospf6 area 0".into(), " ipv6 ospf6 cost 10".into()]);
@@ -103,17 +170,20 @@ fn ospf6(switch: &Node) -> Vec<String> {
             ])),
             _ => out.push(" ipv6 ospf6 passive".into()),
         }
+        out.extend(
+            (plan.bfd.is_some() && port.usage == PortUse::Fabric).then(|| " ipv6 ospf6 bfd profile FABRIC".into()),
+        );
     }
     out
 }
 
-/// Routes to the attached hosts that have a loopback, and under static routing to everything else.
+/// Routes to the outside and to attached hosts that have a loopback, and under static routing to everything else.
 fn static_routes(plan: &Plan, switch: &Node, table: Option<&Table>) -> Vec<String> {
     let command = |prefix: &IpNet| if prefix.addr().is_ipv4() { "ip route" } else { "ipv6 route" };
     let mut out = Vec::new();
     for (number, peer) in switch.ports.iter().filter_map(|(number, port)| Some((number, port.peer?))) {
         let host = plan.node(peer.node);
-        for prefix in plan.loopbacks(host).iter().filter(|_| !host.is_switch()) {
+        for prefix in routes::behind(plan, host).iter().filter(|_| !host.is_switch()) {
             let gateway = plan.port(peer).address(prefix.addr().is_ipv6());
             out.extend(gateway.map(|gateway| format!("{} {prefix} {gateway} {number}", command(prefix))));
         }

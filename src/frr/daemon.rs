@@ -6,20 +6,7 @@ use std::process::Command;
 use nix::unistd::User;
 
 use crate::error::{Result, error};
-use crate::lab::spec::keywords;
-
-keywords! {
-    /// In the order in which they start.
-    pub enum Daemon ("daemon") {
-        Mgmtd = "mgmtd",
-        Zebra = "zebra",
-        Staticd = "staticd",
-        Bfdd = "bfdd",
-        Bgpd = "bgpd",
-        Ospfd = "ospfd",
-        Ospf6d = "ospf6d",
-    }
-}
+use crate::lab::spec::Daemon;
 
 impl Daemon {
     /// Its name in zebra's list of clients.
@@ -31,6 +18,8 @@ impl Daemon {
             Self::Bgpd => Some("bgp"),
             Self::Ospfd => Some("ospf"),
             Self::Ospf6d => Some("ospf6"),
+            Self::Isisd => Some("isis"),
+            Self::Ripd => Some("rip"),
         }
     }
 }

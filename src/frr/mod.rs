@@ -2,8 +2,11 @@
 
 pub mod config;
 mod daemon;
+pub mod outline;
 pub mod sessions;
 mod vty;
 
-pub use daemon::{Daemon, Installation};
+pub use daemon::Installation;
 pub use vty::Vty;
+
+pub use crate::lab::spec::Daemon;

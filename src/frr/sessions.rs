@@ -1,8 +1,9 @@
-//! The state of a switch's routing sessions, by port.
+//! What a switch's daemons say about their sessions and routes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use ipnet::IpNet;
 use serde_json::Value;
 
 use super::{Daemon, Vty};
@@ -21,6 +22,43 @@ pub async fn read(folder: &Path, routing: Routing) -> Result<BTreeMap<PortNo, Se
         Routing::Ospf => ospf(&Vty::connect(folder, Daemon::Ospfd).await?.json("show ip ospf neighbor json").await?),
         _ => bgp(&Vty::connect(folder, Daemon::Bgpd).await?.json("show bgp ipv4 unicast summary json").await?),
     })
+}
+
+/// The ports whose BFD session is up, and has left its slow starting rate for `interval_ms`.
+pub async fn watched_by_bfd(folder: &Path, interval_ms: u64) -> Result<BTreeSet<PortNo>> {
+    let peers = Vty::connect(folder, Daemon::Bfdd).await?.json("show bfd peers json").await?;
+    let is_fast = |peer: &&Value| peer["status"] == "up" && peer["remote-transmit-interval"] == interval_ms;
+    let fast = peers.as_array().into_iter().flatten().filter(is_fast);
+    Ok(fast.filter_map(|peer| peer["interface"].as_str()?.parse().ok()).collect())
+}
+
+/// The next hops that zebra believes it has given the kernel.
+pub async fn selected_routes(folder: &Path) -> Result<BTreeMap<IpNet, BTreeSet<PortNo>>> {
+    let (mut zebra, mut table) = (Vty::connect(folder, Daemon::Zebra).await?, BTreeMap::new());
+    for family in ["ip", "ipv6"] {
+        for (prefix, routes) in entries(&zebra.json(&format!("show {family} route json")).await?) {
+            let learnt = |route: &&Value| route["selected"] == true && route["protocol"] != "connected";
+            let hops =
+                routes.as_array().into_iter().flatten().filter(learnt).filter_map(|route| route["nexthops"].as_array());
+            let active = hops.flatten().filter(|hop| hop["active"] == true);
+            let ports = active.filter_map(|hop| hop["interfaceName"].as_str()?.parse().ok()).collect();
+            table.extend(prefix.parse().ok().map(|prefix| (prefix, ports)));
+        }
+    }
+    Ok(table)
+}
+
+/// A session that came or went, according to a line of a daemon's log: its port, and the news.
+pub fn change_in(line: &str) -> Option<(PortNo, String)> {
+    let port_in = |text: &str| text.split([' ', '(', ':']).next()?.parse().ok();
+    if let Some((_, rest)) = line.split_once("%ADJCHANGE: neighbor ") {
+        let (state, reason) = rest.split_once(" in vrf default ")?.1.trim().split_once(' ').unwrap_or(("Up", ""));
+        let reason = if reason.is_empty() { String::new() } else { format!(": {reason}") };
+        return Some((port_in(rest)?, format!("BGP {}{reason}", state.to_lowercase())));
+    }
+    let (_, rest) = line.split_once("AdjChg: ")?.1.split_once(" on ")?;
+    let state = if rest.contains("-> Full") { "up" } else { rest.contains("Full ->").then_some("down")? };
+    Some((port_in(rest)?, format!("OSPF {state}")))
 }
 
 fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {

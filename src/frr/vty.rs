@@ -37,6 +37,15 @@ impl Vty {
         }
     }
 
+    /// Runs the last of `lines` inside the blocks that the others open.
+    pub async fn configure(&mut self, lines: &[String]) -> Result<()> {
+        self.run("configure terminal").await?;
+        for line in lines {
+            self.run(line).await?;
+        }
+        self.run("end").await.map(drop)
+    }
+
     pub async fn json(&mut self, command: &str) -> Result<serde_json::Value> {
         serde_json::from_str(&self.run(command).await?).context(format!("read the answer to `{command}`"))
     }

@@ -17,13 +17,18 @@ pub struct RawSender(Socket);
 
 impl RawSender {
     pub fn open(port: PortNo, ipv6: bool) -> io::Result<Self> {
-        let domain = if ipv6 { Domain::IPV6 } else { Domain::IPV4 };
-        let socket = Socket::new(domain, Type::RAW, Some(Protocol::from(libc::IPPROTO_RAW)))?;
+        let Self(socket) = Self::untimed(ipv6)?;
         socket.set_nonblocking(true)?;
         socket.set_mark(ruleset::MARK_TIMED)?;
         socket.bind_device_by_index_v4(NonZeroU32::new(ifindex::of_port(port)))?;
         enlarge_buffers(socket.as_fd())?;
         Ok(Self(socket))
+    }
+
+    /// Leaves the choice of port to the routing table, and the timing to the agent.
+    pub fn untimed(ipv6: bool) -> io::Result<Self> {
+        let domain = if ipv6 { Domain::IPV6 } else { Domain::IPV4 };
+        Socket::new(domain, Type::RAW, Some(Protocol::from(libc::IPPROTO_RAW))).map(Self)
     }
 
     pub fn send(&self, destination: IpAddr, packet: &[u8]) -> io::Result<usize> {

@@ -7,7 +7,7 @@ use super::panel::Panel;
 use super::ruleset::{self, QueueMethod};
 use super::{Namespace, nftables};
 use crate::error::{Context, Error, Result};
-use crate::lab::{NodeId, PortNo};
+use crate::lab::{NodeId, PortNo, Tenant};
 
 pub fn kernel_release() -> String {
     nix::sys::utsname::uname().map(|names| names.release().to_string_lossy().into()).unwrap_or_default()
@@ -38,15 +38,32 @@ pub async fn probe_cabling() -> Result<()> {
         .context("prepare a namespace")
         .map_err(|error| error.help("labs need IPv6, and a writable /proc/sys"))?;
     let (panel, port) = (Panel::create().await?, NodeId(0).port(PortNo(1)));
-    Netlink::open(&node)?.add_port(port, 1500, &panel.namespace).await.map_err(needs("veth"))?;
+    Netlink::open(&node)?.add_port(port, &panel.namespace).await.map_err(needs("veth"))?;
     panel.adopt(port).await.map_err(needs("sch_ingress"))?;
     panel.redirect(port, port).await.map_err(needs("cls_u32 act_mirred"))
 }
 
+/// Bridges whose ports can be queued, and VXLAN.
+pub async fn probe_evpn() -> Result<()> {
+    let node = scratch_namespace()?;
+    let netlink = Netlink::open(&node)?;
+    netlink.add_bridge(0).await.map_err(needs("bridge"))?;
+    netlink.add_tunnel(0, 1, std::net::Ipv4Addr::LOCALHOST).await.map_err(needs("vxlan"))?;
+    let hooks = node.run(|| std::fs::metadata("/proc/sys/net/bridge/bridge-nf-call-iptables"));
+    hooks.map(drop).context("reach bridged packets with nftables").map_err(needs("br_netfilter"))
+}
+
+pub async fn probe_vrf() -> Result<()> {
+    let made = Netlink::open(&scratch_namespace()?)?.add_vrf(&Tenant { name: Default::default(), number: 0 }).await;
+    made.map_err(|_| {
+        Error::new("this kernel has no VRF, which routed tenants need")
+            .help("try `modprobe vrf`, or leave `tenant` out: layer-2 segments work without it")
+    })
+}
+
 /// How packets can reach an agent here.
 pub fn probe_queueing() -> Result<QueueMethod> {
-    let try_method =
-        |method: QueueMethod| nftables::install(&ruleset::queueing(method, &[PortNo(1)], true)).map(|()| method);
+    let try_method = |method: QueueMethod| nftables::install(&[ruleset::trial(method)]).map(|()| method);
     let probed = scratch_namespace()?.run(|| {
         let (mut queue, mut refusal) = (Queue::open()?, None);
         queue.bind(1)?;

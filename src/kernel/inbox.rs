@@ -31,6 +31,7 @@ pub struct Message<'a> {
     pub bytes: &'a [u8],
     /// On a packet socket, the index of the device that it came by.
     pub device: u32,
+    pub is_outgoing: bool,
     /// The value of the one control message that the socket asked for.
     pub control: u8,
 }
@@ -81,7 +82,8 @@ impl Inbox {
                 let is_one_byte = envelope.control.header.cmsg_len == CONTROL_HEADER + 1;
                 let control = if is_one_byte { a } else { u32::from_ne_bytes([a, b, c, d]) as u8 };
                 let bytes = &slot[..SLOT.min(header.msg_len as usize)];
-                each(Message { bytes, device: envelope.address.sll_ifindex as u32, control });
+                let is_outgoing = envelope.address.sll_pkttype == libc::PACKET_OUTGOING;
+                each(Message { bytes, is_outgoing, device: envelope.address.sll_ifindex as u32, control });
             }
             if count < BATCH {
                 return;

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd};
 
-use futures::TryStreamExt;
+use futures::{Stream, StreamExt, TryStreamExt};
 use ipnet::IpNet;
+use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use rtnetlink::packet_route::RouteNetlinkMessage;
 use rtnetlink::packet_route::link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkMessage};
-use rtnetlink::{Handle, LinkMessageBuilder, LinkUnspec};
+use rtnetlink::{Handle, LinkMessageBuilder, LinkUnspec, MulticastGroup};
 
 use super::{Namespace, ifindex};
 use crate::error::{Context, Result};
@@ -27,6 +29,7 @@ impl Drop for Netlink {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct PortState {
     pub carrier: bool,
+    pub mtu: u32,
     pub rx_packets: u64,
     pub tx_packets: u64,
 }
@@ -42,8 +45,38 @@ impl Netlink {
         Ok(Self { handle, connection: tokio::spawn(connection).abort_handle() })
     }
 
+    /// Reports each device's carrier whenever the device changes, for as long as the first value lives.
+    pub fn watch_carriers(namespace: &Namespace) -> Result<(Self, impl Stream<Item = (u32, bool)> + use<>)> {
+        let runtime = tokio::runtime::Handle::current();
+        let opened = namespace.run(|| {
+            let _inside = runtime.enter();
+            rtnetlink::new_multicast_connection(&[MulticastGroup::Link])
+        });
+        let (mut connection, handle, news) = opened.context("watch for link events")?;
+        let socket = netlink_sys::AsyncSocket::socket_ref(connection.socket_mut());
+        super::inbox::enlarge_buffers(socket.as_fd()).context("enlarge a netlink socket")?;
+        let carriers = news.filter_map(async |(message, _)| match message.payload {
+            NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewLink(link)) => {
+                Some((link.header.index, state_of(&link).carrier))
+            }
+            _ => None,
+        });
+        Ok((Self { handle, connection: tokio::spawn(connection).abort_handle() }, carriers))
+    }
+
+    /// For messages that the crate has no request for.
+    pub(super) async fn request(&self, message: RouteNetlinkMessage, flags: u16) -> std::io::Result<()> {
+        let mut message = NetlinkMessage::from(message);
+        message.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
+        let mut replies = self.handle.clone().request(message).map_err(std::io::Error::other)?;
+        match replies.next().await.map(|reply| reply.payload) {
+            Some(NetlinkPayload::Error(error)) if error.code.is_some() => Err(error.to_io()),
+            _ => Ok(()),
+        }
+    }
+
     /// Makes a port here, with its far end in `panel`. The port has no carrier until the far end is raised.
-    pub async fn add_port(&self, port: PortId, mtu: u16, panel: &Namespace) -> Result<()> {
+    pub async fn add_port(&self, port: PortId, panel: &Namespace) -> Result<()> {
         let far_end = LinkMessageBuilder::<LinkUnspec>::new()
             .name(format!("n{}p{}", port.node.0, port.port.0))
             .index(ifindex::of_far_end(port))
@@ -53,7 +86,6 @@ impl Netlink {
             .name(port.port.to_string())
             .index(ifindex::of_port(port.port))
             .address(port.mac().0.to_vec())
-            .mtu(mtu.into())
             .set_info_data(InfoData::Veth(InfoVeth::Peer(far_end.build())));
         self.handle.link().add(veth.build()).execute().await.context(format!("create the veth {}", port.port))?;
         self.set_up(ifindex::of_port(port.port), true).await
@@ -70,6 +102,26 @@ impl Netlink {
         request.execute().await.context(format!("add the address {address}"))
     }
 
+    pub async fn remove_address(&self, device: u32, address: IpNet) -> Result<()> {
+        let message = self.handle.address().add(device, address.addr(), address.prefix_len()).message_mut().clone();
+        self.handle.address().del(message).execute().await.context(format!("remove the address {address}"))
+    }
+
+    pub async fn set_mtu(&self, device: u32, mtu: u16) -> Result<()> {
+        let message = LinkUnspec::new_with_index(device).mtu(mtu.into()).build();
+        self.handle.link().set(message).execute().await.context("set an MTU")
+    }
+
+    pub async fn remove_device(&self, device: u32) -> Result<()> {
+        self.handle.link().del(device).execute().await.context("remove a device")
+    }
+
+    /// Whether the kernel has told routing daemons that the port is running; this lags behind its carrier.
+    pub async fn is_running(&self, port: PortNo) -> bool {
+        let link = self.handle.link().get().match_index(ifindex::of_port(port)).execute().try_next().await;
+        link.ok().flatten().is_some_and(|link| link.header.flags.contains(LinkFlags::Running))
+    }
+
     pub async fn port_states(&self) -> Result<BTreeMap<PortNo, PortState>> {
         let links: Vec<LinkMessage> = self.handle.link().get().execute().try_collect().await.context("list devices")?;
         Ok(links.iter().filter_map(|link| Some((ifindex::port_of(link.header.index)?, state_of(link)))).collect())
@@ -79,8 +131,12 @@ impl Netlink {
 fn state_of(link: &LinkMessage) -> PortState {
     let mut state = PortState { carrier: link.header.flags.contains(LinkFlags::LowerUp), ..PortState::default() };
     for attribute in &link.attributes {
-        if let LinkAttribute::Stats64(stats) = attribute {
-            (state.rx_packets, state.tx_packets) = (stats.rx_packets, stats.tx_packets);
+        match attribute {
+            LinkAttribute::Stats64(stats) => {
+                (state.rx_packets, state.tx_packets) = (stats.rx_packets, stats.tx_packets)
+            }
+            LinkAttribute::Mtu(mtu) => state.mtu = *mtu,
+            _ => {}
         }
     }
     state

@@ -6,7 +6,7 @@ use std::{fs, io};
 use crate::model::DropReason;
 
 const SOURCES: [(DropReason, &[&str]); 4] = [
-    (DropReason::NoRoute, &["IpExtInNoRoutes", "IpInAddrErrors", "Ip6InNoRoutes", "Ip6InAddrErrors"]),
+    (DropReason::NoRoute, &["IpExtInNoRoutes", "IpInAddrErrors", "IpOutNoRoutes", "Ip6InNoRoutes", "Ip6InAddrErrors"]),
     (DropReason::TtlExpired, &["IpInHdrErrors", "Ip6InHdrErrors"]),
     (DropReason::TooBig, &["IpFragFails", "Ip6InTooBigErrors"]),
     (DropReason::SocketFull, &["UdpRcvbufErrors", "Udp6RcvbufErrors"]),

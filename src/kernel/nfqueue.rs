@@ -7,8 +7,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_NETFILTER};
 
-use super::ifindex;
 use super::inbox::{Inbox, enlarge_buffers};
+use super::{ifindex, ruleset};
 use crate::lab::PortNo;
 
 const MESSAGE_PACKET: u16 = (libc::NFNL_SUBSYS_QUEUE << 8 | libc::NFQNL_MSG_PACKET) as u16;
@@ -157,6 +157,7 @@ fn parse(message: &[u8]) -> Option<Notice<'_>> {
         match kind {
             libc::NFQA_PACKET_HDR => held.id = number,
             libc::NFQA_IFINDEX_INDEV => held.ingress = held.ingress.or(ifindex::port_of(number)),
+            libc::NFQA_MARK => held.ingress = ruleset::ingress_in(number).or(held.ingress),
             libc::NFQA_CAP_LEN => held.length = number.min(u16::MAX.into()) as u16,
             libc::NFQA_PAYLOAD => held.start = value,
             _ => {}

@@ -17,6 +17,7 @@ use super::inbox::enlarge_buffers;
 
 const TABLE: &str = "labctl";
 const REGISTER: Register = Register::Reg1;
+pub const NETWORK_HEADER: u32 = libc::NFT_PAYLOAD_NETWORK_HEADER as u32;
 pub const TRANSPORT_HEADER: u32 = libc::NFT_PAYLOAD_TRANSPORT_HEADER as u32;
 
 /// A rule, built left to right as `nft` prints it.
@@ -31,6 +32,11 @@ impl Rule {
 
     pub fn meta(self, key: MetaKey) -> Self {
         self.then(Expressions::Meta(vec![Meta::Key(key), Meta::DestinationRegister(REGISTER)]))
+    }
+
+    /// Stores the value at hand.
+    pub fn set_meta(self, key: MetaKey) -> Self {
+        self.then(Expressions::Meta(vec![Meta::Key(key), Meta::SourceRegister(REGISTER)]))
     }
 
     pub fn payload(self, base: u32, offset: u32, length: u32) -> Self {
@@ -57,8 +63,8 @@ impl Rule {
         self.compare(Operator::Equal, value)
     }
 
-    pub fn mark_has(self, mask: u32, value: u32) -> Self {
-        self.meta(MetaKey::Mark).and_xor(&mask.to_ne_bytes(), &[0; 4]).is(&value.to_ne_bytes())
+    pub fn meta_has(self, key: MetaKey, mask: u32, value: u32) -> Self {
+        self.meta(key).and_xor(&mask.to_ne_bytes(), &[0; 4]).is(&value.to_ne_bytes())
     }
 
     pub fn accept(self) -> Self {

@@ -17,7 +17,7 @@ use crate::error::{Context, Result};
 use crate::lab::PortNo;
 
 /// A route of a host, which runs no routing daemon.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HostRoute {
     pub prefix: IpNet,
     pub gateways: Vec<(PortNo, IpAddr)>,
@@ -36,6 +36,10 @@ impl Netlink {
         message.attributes.push(RouteAttribute::MultiPath(next_hops.collect()));
         message.attributes.extend(route.source.map(|source| RouteAttribute::PrefSource(source.into())));
         self.handle.route().add(message).replace().execute().await.context(format!("add a route to {}", route.prefix))
+    }
+
+    pub async fn remove_route(&self, prefix: IpNet) -> Result<()> {
+        self.handle.route().del(message_for(prefix)).execute().await.context(format!("remove the route to {prefix}"))
     }
 
     /// For each prefix of the main table, the ports of its usable next hops, in order.

@@ -1,15 +1,29 @@
-//! The rules that hand a node's packets to its agent.
+//! A node's nftables rules: those that hand packets to its agent, and those that EVPN and NAT need.
+//!
+//! ```text
+//! mark: bits 0-7 ingress port | 8-15 bridged egress port | 30 timed
+//! ```
 
-use netlink_packet_netfilter::NetfilterProtoFamily;
-use netlink_packet_netfilter::nftables::{InetHookNumber, MetaKey, Operator};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use netlink_packet_netfilter::NetfilterProtoFamily::{self, Bridge, Inet};
+use netlink_packet_netfilter::nftables::InetHookNumber::{self, PostRouting, PreRouting};
+use netlink_packet_netfilter::nftables::{MetaKey, Operator};
 use serde::{Deserialize, Serialize};
 
 use super::ifindex;
-use super::nftables::{Chain, Rule, TRANSPORT_HEADER};
-use crate::lab::PortNo;
+use super::nftables::{Chain, NETWORK_HEADER, Rule, TRANSPORT_HEADER};
+use crate::lab::{Node, Plan, PortNo, PortUse};
+use crate::wire::ip::VXLAN_PORT;
 
 /// On packets that the NIC model has timed before sending them.
 pub const MARK_TIMED: u32 = 1 << 30;
+const MARK_INGRESS: u32 = 0xff;
+const MARK_EGRESS: u32 = 0xff00;
+/// Before connection tracking, and before a bridge shows its packets to the IP hooks.
+const EARLY: i32 = -300;
+const SOURCE_NAT: i32 = 100;
 /// After source NAT, so that the agent sees what goes on the wire.
 const QUEUE_PRIORITY: i32 = 300;
 
@@ -30,8 +44,134 @@ impl std::fmt::Display for QueueMethod {
     }
 }
 
+pub fn ingress_in(mark: u32) -> Option<PortNo> {
+    Some(PortNo((mark & MARK_INGRESS) as u16)).filter(|port| port.0 != 0)
+}
+
+/// With `queueing`, packets wait for the agent.
+pub fn of_node(plan: &Plan, node: &Node, queueing: Option<QueueMethod>) -> Vec<Chain> {
+    let mut chains: Vec<Chain> =
+        queueing.map(|method| agent_chain(agent_rules(plan, node, method))).into_iter().collect();
+    if plan.segments_on(node.id).next().is_some() {
+        chains.extend(stamps(node));
+    }
+    if let Some(border) = plan.border.as_ref().filter(|border| border.nat && border.leaves.contains(&node.id)) {
+        let exits = node.ports.iter().filter(|(_, port)| port.peer.is_some_and(|peer| peer.node == border.outside));
+        chains.extend(nat(exits.map(|(number, _)| *number)));
+    }
+    chains
+}
+
+/// The least that shows whether the kernel has this method.
+pub fn trial(method: QueueMethod) -> Chain {
+    agent_chain(vec![Rule::default().leaves_by(ifindex::of_port(PortNo(1))).queue(method, PortNo(1))])
+}
+
+fn filter(family: NetfilterProtoFamily, name: &'static str, hook: InetHookNumber, rules: Vec<Rule>) -> Chain {
+    Chain { family, name, kind: "filter", hook, priority: EARLY, rules }
+}
+
+fn agent_chain(rules: Vec<Rule>) -> Chain {
+    Chain { priority: QUEUE_PRIORITY, ..filter(Inet, "agent", PostRouting, rules) }
+}
+
+/// Each port has the queue of its own number, since a verdict may search its queue from the start.
+fn agent_rules(plan: &Plan, node: &Node, method: QueueMethod) -> Vec<Rule> {
+    let rule = Rule::default;
+    let mut rules: Vec<Rule> = (!node.is_switch())
+        .then(|| rule().meta_has(MetaKey::Mark, MARK_TIMED, MARK_TIMED).accept())
+        .into_iter()
+        .collect();
+    rules.extend(address_resolution(node.is_switch() && !plan.segments.is_empty()).into_iter().map(Rule::accept));
+    rules.extend(node.ports.iter().map(|(number, port)| match port.usage {
+        PortUse::Bridged => {
+            rule().meta_has(MetaKey::Mark, MARK_EGRESS, u32::from(number.0) << 8).queue(method, *number)
+        }
+        _ => rule().leaves_by(ifindex::of_port(*number)).queue(method, *number),
+    }));
+    // A packet that is routed into a segment passes here before the bridge has chosen its port.
+    for segment in plan.segments.iter().filter(|segment| segment.gateways.contains(&node.id)) {
+        for member in segment.members.iter().map(|member| plan.port(*member)) {
+            let Some(port) = member.peer.filter(|peer| peer.node == node.id) else { continue };
+            let into_bridge = || rule().leaves_by(ifindex::of_bridge(segment.number));
+            rules.extend(
+                member.addresses.iter().map(|net| into_bridge().goes_to(net.addr().into()).queue(method, port.port)),
+            );
+        }
+    }
+    rules
+}
+
+/// Like ARP on a cable it stays out of the queues: a released packet may need its answer to leave.
+fn address_resolution(in_tunnels_too: bool) -> Vec<Rule> {
+    const ICMPV6: [u8; 1] = [libc::IPPROTO_ICMPV6 as u8];
+    const INNER_PACKET: u32 = 30;
+    let discovery = |rule: Rule, offset: u32| {
+        const ROUTER_SOLICITATION: u8 = 133;
+        const REDIRECT: u8 = 137;
+        let kind = rule.payload(TRANSPORT_HEADER, offset, 1);
+        kind.compare(Operator::GreatherThanEqual, &[ROUTER_SOLICITATION]).compare(Operator::LessThanEqual, &[REDIRECT])
+    };
+    let tunnelled = |ether_type: i32| {
+        let udp = Rule::default().meta(MetaKey::L4Proto).is(&[libc::IPPROTO_UDP as u8]);
+        let vxlan = udp.payload(TRANSPORT_HEADER, 2, 2).is(&VXLAN_PORT.to_be_bytes());
+        vxlan.payload(TRANSPORT_HEADER, INNER_PACKET - 2, 2).is(&(ether_type as u16).to_be_bytes())
+    };
+    let mut rules = vec![discovery(Rule::default().meta(MetaKey::L4Proto).is(&ICMPV6), 0)];
+    if in_tunnels_too {
+        let icmpv6 = tunnelled(libc::ETH_P_IPV6).payload(TRANSPORT_HEADER, INNER_PACKET + 6, 1).is(&ICMPV6);
+        rules.extend([tunnelled(libc::ETH_P_ARP), discovery(icmpv6, INNER_PACKET + 40)]);
+    }
+    rules
+}
+
+/// Past a bridge or a tunnel, only the mark tells a packet's ports. A mark also turns off the tunnel's route
+/// cache, which would pin all traffic to one spine.
+fn stamps(node: &Node) -> [Chain; 3] {
+    let from_a_port = Rule::default().meta_has(MetaKey::Iif, !MARK_INGRESS, ifindex::FIRST_PORT);
+    let ingress = from_a_port.meta(MetaKey::Iif).and_xor(&MARK_INGRESS.to_ne_bytes(), &[0; 4]).set_meta(MetaKey::Mark);
+    let egress = node.ports_for(PortUse::Bridged).map(|port| {
+        let mark = Rule::default().leaves_by(ifindex::of_port(port)).meta(MetaKey::Mark);
+        mark.and_xor(&(!MARK_EGRESS).to_ne_bytes(), &(u32::from(port.0) << 8).to_ne_bytes()).set_meta(MetaKey::Mark)
+    });
+    [
+        filter(Inet, "ingress_port", PreRouting, vec![ingress.clone()]),
+        filter(Bridge, "ingress_port", PreRouting, vec![ingress]),
+        filter(Bridge, "egress_port", PostRouting, egress.collect()),
+    ]
+}
+
+/// Traffic that stays inside the fabric is not tracked.
+fn nat(exits: impl Iterator<Item = PortNo>) -> [Chain; 2] {
+    let exits: Vec<u32> = exits.map(ifindex::of_port).collect();
+    let from_outside = exits.iter().map(|exit| Rule::default().meta(MetaKey::Iif).is(&exit.to_ne_bytes()).accept());
+    let inside = ["10.0.0.0/8", "fd10::/16"].into_iter().filter_map(|net| net.parse().ok());
+    let untracked = from_outside.chain(inside.map(|net| Rule::default().goes_to(net).named("notrack", &[])));
+    let masquerade = exits.iter().map(|exit| Rule::default().leaves_by(*exit).named("masq", &[]));
+    [
+        filter(Inet, "untracked", PreRouting, untracked.collect()),
+        Chain { kind: "nat", priority: SOURCE_NAT, ..filter(Inet, "outside", PostRouting, masquerade.collect()) },
+    ]
+}
+
 impl Rule {
-    fn queue(self, method: QueueMethod, number: u16) -> Self {
+    fn leaves_by(self, device: u32) -> Self {
+        self.meta(MetaKey::Oif).is(&device.to_ne_bytes())
+    }
+
+    fn goes_to(self, net: IpNet) -> Self {
+        let octets = |address: IpAddr| match address {
+            IpAddr::V4(address) => address.octets().to_vec(),
+            IpAddr::V6(address) => address.octets().to_vec(),
+        };
+        let (family, offset) = if net.addr().is_ipv4() { (libc::NFPROTO_IPV4, 16) } else { (libc::NFPROTO_IPV6, 24) };
+        let mask = octets(net.netmask());
+        let destination =
+            self.meta(MetaKey::Nfproto).is(&[family as u8]).payload(NETWORK_HEADER, offset, mask.len() as u32);
+        destination.and_xor(&mask, &vec![0; mask.len()]).is(&octets(net.network()))
+    }
+
+    fn queue(self, method: QueueMethod, PortNo(number): PortNo) -> Self {
         const REVISION: u32 = 3;
         match method {
             QueueMethod::Native => self.named("queue", &[&number.to_be_bytes()]),
@@ -41,31 +181,4 @@ impl Rule {
             }
         }
     }
-}
-
-/// Each port has the queue of its own number, since a verdict may search its queue from the start.
-/// Without ports, the chain lets everything pass.
-pub fn queueing(method: QueueMethod, ports: &[PortNo], is_host: bool) -> Vec<Chain> {
-    let mut rules = Vec::new();
-    if !ports.is_empty() {
-        rules.extend(is_host.then(|| Rule::default().mark_has(MARK_TIMED, MARK_TIMED).accept()));
-        rules.push(neighbour_discovery().accept());
-    }
-    rules.extend(ports.iter().map(|port| {
-        Rule::default().meta(MetaKey::Oif).is(&ifindex::of_port(*port).to_ne_bytes()).queue(method, port.0)
-    }));
-    let (family, hook) = (NetfilterProtoFamily::Inet, InetHookNumber::PostRouting);
-    vec![Chain { family, name: "agent", kind: "filter", hook, priority: QUEUE_PRIORITY, rules }]
-}
-
-/// Like ARP it stays out of the queues: a released packet may need its answer to leave.
-fn neighbour_discovery() -> Rule {
-    const ROUTER_SOLICITATION: u8 = 133;
-    const REDIRECT: u8 = 137;
-    Rule::default()
-        .meta(MetaKey::L4Proto)
-        .is(&[libc::IPPROTO_ICMPV6 as u8])
-        .payload(TRANSPORT_HEADER, 0, 1)
-        .compare(Operator::GreatherThanEqual, &[ROUTER_SOLICITATION])
-        .compare(Operator::LessThanEqual, &[REDIRECT])
 }

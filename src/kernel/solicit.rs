@@ -3,18 +3,17 @@
 use std::io;
 use std::net::{Ipv6Addr, SocketAddrV6};
 
-use socket2::{Domain, Protocol, SockFilter, Socket, Type};
+use socket2::{Domain, Protocol, Socket, Type};
 
-use super::ifindex;
+use super::{classic_bpf, ifindex};
 use crate::lab::PortNo;
 
 pub struct Solicitor(Socket);
 
 impl Solicitor {
     pub fn open() -> io::Result<Self> {
-        const ACCEPT_NOTHING: SockFilter = SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 0);
         let socket = Socket::new(Domain::IPV6, Type::RAW, Some(Protocol::ICMPV6))?;
-        socket.attach_filter(&[ACCEPT_NOTHING])?;
+        socket.attach_filter(&classic_bpf::for_a_socket(&[classic_bpf::SKIP]))?;
         socket.set_multicast_hops_v6(255)?;
         socket.set_multicast_loop_v6(false)?;
         socket.set_nonblocking(true)?;

@@ -5,18 +5,28 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::spec::LabSpec;
-use super::{Node, Plan, PortId, PortUse, Role, Routing};
+use super::{Node, Plan, PortId, PortUse, Role};
 use crate::error::{Result, error};
 
 /// Octets run from 1 to this, then carry into the next field.
 const PER_OCTET: u32 = 250;
+/// An address that only a default route leads to.
+const OUTSIDE: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 
 pub fn assign(plan: &mut Plan, spec: &LabSpec) -> Result<()> {
     for node in plan.nodes.values_mut() {
         node.asn = asn(node);
         node.loopback = loopback(node);
     }
+    if let Some(outside) = plan.border.as_ref().map(|border| border.outside) {
+        plan.node_mut(outside).loopback = Some(OUTSIDE);
+    }
     let mut claims: Vec<Claim> = Vec::new();
+    claims.extend(plan.segments.iter().map(|segment| Claim {
+        net: segment.subnet,
+        owner: format!("the segment {}", segment.name),
+        path: vec![String::new()],
+    }));
     for (name, written) in spec.nodes.iter() {
         let id = plan.find_node(name.as_str())?.id;
         let node = plan.node_mut(id);
@@ -26,13 +36,15 @@ pub fn assign(plan: &mut Plan, spec: &LabSpec) -> Result<()> {
         node.asn = written.asn.unwrap_or(node.asn);
         node.loopback = written.loopback.or(node.loopback);
         for (number, port) in written.ports.iter() {
-            plan.port_mut(id.port(*number)).addresses.extend(port.address.map(IpNet::V4));
+            let planned = plan.port_mut(id.port(*number));
+            planned.addresses.extend(port.address.filter(|_| planned.segment.is_none()).map(IpNet::V4));
         }
     }
     for ends in plan.cables.iter().map(|cable| cable.ends).collect::<Vec<_>>() {
         match plan.port(ends[0]).usage {
-            PortUse::Subnet => claims.push(number_subnet(plan, ends)?),
             PortUse::Fabric => check_peering(plan, ends)?,
+            _ if plan.port(ends[0]).segment.is_some() => {}
+            _ => claims.push(number_subnet(plan, ends)?),
         }
     }
     claims.extend(plan.nodes.values().filter_map(|node| {
@@ -47,8 +59,10 @@ pub fn assign(plan: &mut Plan, spec: &LabSpec) -> Result<()> {
 fn asn(node: &Node) -> u32 {
     match node.role {
         Role::Host => 0,
-        // Spines share one number, so that no path runs spine, leaf, spine.
-        Role::Spine => 65_000,
+        // Those of a tier and pod share one number, so that no path runs down and up again.
+        Role::SuperSpine => 64_999,
+        Role::Spine if node.pod < 100 => 65_000 + node.pod,
+        Role::Spine => 4_201_000_000 + node.pod,
         _ if node.number <= 400 => 65_100 + node.number,
         _ => 4_200_000_000 + node.number,
     }
@@ -58,6 +72,7 @@ fn loopback(node: &Node) -> Option<Ipv4Addr> {
     let (block, last) = (((node.number - 1) / PER_OCTET) as u8, ((node.number - 1) % PER_OCTET + 1) as u8);
     match node.role {
         Role::Spine => Some(Ipv4Addr::new(10, 255, if block == 0 { 0 } else { 100 + block }, last)),
+        Role::SuperSpine => Some(Ipv4Addr::new(10, 255, 200 + block, last)),
         Role::Leaf | Role::Switch => Some(Ipv4Addr::new(10, 255, 1 + block, last)),
         Role::Host => (node.ports.len() > 1).then(|| Ipv4Addr::new(10, 254, block, last)),
     }
@@ -106,6 +121,8 @@ fn number_subnet(plan: &mut Plan, [a, b]: [PortId; 2]) -> Result<Claim> {
         (Some(near), Some(far)) => [near, far],
         (Some(near), None) => [near, beside(near)?],
         (None, Some(far)) => [beside(far)?, far],
+        (None, None) if plan.is_outside(host.node) => [1, 2]
+            .map(|last| Ipv4Net::new_assert(Ipv4Addr::new(198, 51, 100, (host.port.0 - 1) as u8 % 64 * 4 + last), 30)),
         (None, None) => automatic_subnet(plan.node(gateway.node), gateway),
     };
     plan.port_mut(gateway).addresses = vec![nets[0].into()];
@@ -118,6 +135,7 @@ fn automatic_subnet(node: &Node, port: PortId) -> [Ipv4Net; 2] {
     let series = match node.role {
         Role::Leaf | Role::Switch => 0,
         Role::Spine => 16,
+        Role::SuperSpine => 32,
         Role::Host => 48,
     };
     let network = u32::from_be_bytes([10, site as u8, port.port.0 as u8, 0]) + (series + block % 16) * 4;
@@ -149,7 +167,9 @@ fn add_derived(plan: &mut Plan) {
     for node in plan.nodes.values_mut() {
         for port in node.ports.values_mut() {
             match (port.usage, port.addresses.first()) {
-                (PortUse::Subnet, Some(IpNet::V4(net))) if plan.ipv6 => port.addresses.push(twin_subnet(*net).into()),
+                (PortUse::Subnet, Some(IpNet::V4(net))) if plan.ipv6 && port.segment.is_none() => {
+                    port.addresses.push(twin_subnet(*net).into())
+                }
                 // Unnumbered OSPF and static routes borrow the loopback.
                 (PortUse::Fabric, None) if !plan.routing.uses_bgp() => {
                     port.addresses.extend(node.loopback.map(|address| IpNet::V4(address.into())));
@@ -157,11 +177,5 @@ fn add_derived(plan: &mut Plan) {
                 _ => {}
             }
         }
-    }
-}
-
-impl Routing {
-    pub fn uses_bgp(self) -> bool {
-        self == Self::Bgp
     }
 }

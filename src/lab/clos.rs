@@ -7,8 +7,15 @@ use crate::units::{BitRate, Metres};
 
 #[derive(Default)]
 pub struct Expansion {
-    pub nodes: Vec<(Name, Role)>,
+    pub nodes: Vec<NewNode>,
     pub cables: Vec<ClosCable>,
+}
+
+pub struct NewNode {
+    pub name: Name,
+    pub role: Role,
+    /// Of a spine, from 0.
+    pub pod: u32,
 }
 
 pub struct ClosCable {
@@ -17,45 +24,112 @@ pub struct ClosCable {
     pub length: Option<Metres>,
 }
 
-pub fn expand(clos: &ClosSpec) -> Result<Expansion> {
-    let per_leaf = clos.servers_per_leaf.unwrap_or(1);
-    check_size(clos, per_leaf)?;
-    let spine = |number: u32| Name::numbered("spine", number);
-    let leaf = |number: u32| Name::numbered("leaf", number);
-    let server = |number: u32| Name::numbered("server", number);
+/// The counts of a Clos, with their defaults. Spines and leaves are those of one pod.
+struct Shape {
+    pods: u64,
+    super_spines: u64,
+    planes: u64,
+    spines: u64,
+    leaves: u64,
+    uplinks: u64,
+    per_leaf: u64,
+    /// Neighbouring leaves that share their servers.
+    group: u64,
+    servers_per_group: u64,
+}
 
+pub fn expand(clos: &ClosSpec) -> Result<Expansion> {
+    let shape = Shape::of(clos);
+    shape.check(clos)?;
+    let Shape { pods, super_spines, planes, spines, leaves, uplinks, group, servers_per_group, .. } = shape;
+    let name = |stem: &'static str, index: u64| Name::numbered(stem, index as u32 + 1);
+    let tiers = [
+        ("spine", Role::Spine, pods * spines),
+        ("leaf", Role::Leaf, pods * leaves),
+        ("server", Role::Host, pods * leaves / group * servers_per_group),
+        ("super", Role::SuperSpine, super_spines),
+    ];
     let mut fabric = Expansion::default();
-    fabric.nodes.extend((1..=clos.spines).map(|number| (spine(number), Role::Spine)));
-    fabric.nodes.extend((1..=clos.leaves).map(|number| (leaf(number), Role::Leaf)));
-    fabric.nodes.extend((1..=clos.leaves * per_leaf).map(|number| (server(number), Role::Host)));
-    for l in 1..=clos.leaves {
-        let uplink = |s: u32| ClosCable { ends: [leaf(l), spine(s)], speed: clos.speed, length: clos.length };
-        fabric.cables.extend((1..=clos.spines).map(uplink));
-        fabric.cables.extend((1..=per_leaf).map(|n| ClosCable {
-            ends: [leaf(l), server((l - 1) * per_leaf + n)],
+    for (stem, role, count) in tiers {
+        let pod = |index: u64| if role == Role::Spine { (index / spines) as u32 } else { 0 };
+        fabric.nodes.extend((0..count).map(|index| NewNode { name: name(stem, index), role, pod: pod(index) }));
+    }
+    let trunk = |ends: [Name; 2]| ClosCable { ends, speed: clos.speed, length: clos.length };
+    for leaf in 0..pods * leaves {
+        let spine_of = |nth: u64| name("spine", leaf / leaves * spines + nth / uplinks);
+        fabric.cables.extend((0..spines * uplinks).map(|nth| trunk([name("leaf", leaf), spine_of(nth)])));
+        fabric.cables.extend((0..servers_per_group).map(|nth| ClosCable {
+            ends: [name("leaf", leaf), name("server", leaf / group * servers_per_group + nth)],
             speed: clos.server_speed.or(clos.speed),
             length: clos.server_length.or(clos.length),
         }));
     }
+    let per_plane = super_spines / planes;
+    for spine in 0..pods * spines {
+        let first = spine % spines % planes * per_plane;
+        fabric.cables.extend((first..first + per_plane).map(|top| trunk([name("spine", spine), name("super", top)])));
+    }
     Ok(fabric)
 }
 
-/// Refuses by arithmetic, before anything is allocated.
-fn check_size(clos: &ClosSpec, per_leaf: u32) -> Result<()> {
-    let (spines, leaves, per_leaf) = (u64::from(clos.spines), u64::from(clos.leaves), u64::from(per_leaf));
-    if leaves == 0 {
-        return Err(error!("a Clos needs at least one leaf").at(&["leaves"]));
+impl Shape {
+    fn of(clos: &ClosSpec) -> Self {
+        // No count this large passes the checks, and products of a few such stay in range.
+        let count = |given: Option<u32>, default: u32| u64::from(given.unwrap_or(default).min(1 << 20));
+        let per_leaf = count(clos.servers_per_leaf, 1);
+        Self {
+            pods: count(clos.pods, 1),
+            super_spines: count(clos.super_spines, 0),
+            planes: count(clos.planes, 1),
+            spines: count(Some(clos.spines), 0),
+            leaves: count(Some(clos.leaves), 0),
+            uplinks: count(clos.uplinks, 1),
+            per_leaf,
+            group: count(clos.rails, if clos.dual_homed { 2 } else { 1 }),
+            servers_per_group: if clos.dual_homed { 2 * per_leaf } else { per_leaf },
+        }
     }
-    if spines == 0 && leaves > 1 {
-        return Err(error!("{leaves} leaves need at least one spine to join them").at(&["spines"]));
+
+    /// Refuses by arithmetic, before anything is allocated.
+    fn check(&self, clos: &ClosSpec) -> Result<()> {
+        let Self { pods, super_spines, planes, spines, leaves, uplinks, per_leaf, group, servers_per_group } = *self;
+        let counts = [("leaves", leaves), ("pods", pods), ("planes", planes), ("uplinks", uplinks), ("rails", group)];
+        if let Some((key, _)) = counts.into_iter().find(|(_, count)| *count == 0) {
+            return Err(error!("`{key}` must be at least 1").at(&[key]));
+        }
+        let rules = [
+            ("spines", spines == 0 && pods * leaves > group, "several leaves need at least one spine to join them"),
+            ("pods", pods > 1 && super_spines == 0, "several pods need `super_spines` to join them"),
+            (
+                "planes",
+                super_spines % planes != 0 || spines % planes != 0,
+                "`planes` must divide `spines` and `super_spines`",
+            ),
+            ("rails", clos.dual_homed && clos.rails.is_some(), "`rails` and `dual_homed` clash; keep one"),
+            (
+                "leaves",
+                leaves % group != 0,
+                "the leaves must make whole pairs for `dual_homed`, or whole sets of `rails`",
+            ),
+        ];
+        if let Some((key, _, rule)) = rules.into_iter().find(|(_, broken, _)| *broken) {
+            return Err(error!("{rule}").at(&[key]));
+        }
+        let (ports, servers) = (u64::from(limits::PORTS_PER_NODE), leaves * per_leaf / count_of(clos.rails));
+        let sizes = [
+            ("nodes", super_spines + pods * (spines + leaves + servers), limits::NODES),
+            ("ports on a leaf", spines * uplinks + servers_per_group, ports),
+            ("ports on a spine", if spines == 0 { 0 } else { leaves * uplinks + super_spines / planes }, ports),
+            ("ports on a super-spine", if super_spines == 0 { 0 } else { pods * spines / planes }, ports),
+        ];
+        let cables = || ("cables", pods * (leaves * sizes[1].1 + spines * super_spines / planes), limits::CABLES);
+        match sizes.into_iter().chain(std::iter::once_with(cables)).find(|(_, count, limit)| count > limit) {
+            Some((what, count, limit)) => Err(error!("this Clos has at least {count} {what}; the limit is {limit}")),
+            None => Ok(()),
+        }
     }
-    let sizes = [
-        ("nodes", spines + leaves + leaves * per_leaf, limits::NODES),
-        ("ports on a leaf", spines + per_leaf, limits::PORTS_PER_NODE.into()),
-        ("ports on a spine", leaves, limits::PORTS_PER_NODE.into()),
-    ];
-    match sizes.into_iter().find(|(_, count, limit)| count > limit) {
-        Some((what, count, limit)) => Err(error!("this Clos has {count} {what}; the limit is {limit}")),
-        None => Ok(()),
-    }
+}
+
+fn count_of(given: Option<u32>) -> u64 {
+    given.unwrap_or(1).into()
 }

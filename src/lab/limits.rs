@@ -11,3 +11,4 @@ pub const LIVE_NODES: usize = 1_000;
 /// Source ports in one test.
 pub const STREAMS: usize = 1_000_000;
 pub const MTU: std::ops::RangeInclusive<u16> = 1280..=16_000;
+pub const SEGMENTS: usize = 256;

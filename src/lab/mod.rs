@@ -1,19 +1,26 @@
 //! From a lab file to a checked plan: nodes, ports, cables, addresses and QoS. Nothing here does I/O.
 
+pub mod action;
 mod addresses;
+pub mod changes;
 mod clos;
+mod daemons;
 pub mod limits;
 mod names;
 mod plan;
 pub mod qos;
 pub mod routes;
+mod segments;
 mod source;
 pub mod spec;
 mod topology;
 mod wiring;
 
+pub use action::Action;
+pub use daemons::UserConfig;
 pub use names::{Name, NodeId, PortId, PortNo, PortRef};
-pub use plan::{Cable, Node, Plan, Port, PortUse};
+pub use plan::{Border, Cable, Node, Plan, Port, PortUse};
+pub use segments::{Segment, Tenant};
 pub use source::Source;
 pub use spec::{Role, Routing};
 pub use wiring::Wiring;

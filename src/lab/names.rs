@@ -16,6 +16,10 @@ impl Name {
         &self.0
     }
 
+    pub fn fixed(name: &'static str) -> Self {
+        Self(name.into())
+    }
+
     pub(super) fn numbered(stem: &'static str, number: u32) -> Self {
         Self(format!("{stem}{number}"))
     }

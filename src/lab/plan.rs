@@ -7,16 +7,21 @@ use indexmap::IndexMap;
 use ipnet::IpNet;
 
 use super::names::matches_pattern;
-use super::spec::{LabSpec, QosSpec, TestSpec};
-use super::{Name, NodeId, PortId, PortNo, PortRef, Role, Routing, addresses, qos, topology};
+use super::spec::{BfdSpec, LabSpec, QosSpec, TestSpec};
+use super::{
+    Name, NodeId, PortId, PortNo, PortRef, Role, Routing, Segment, UserConfig, addresses, qos, segments, topology,
+};
 use crate::error::{Result, error};
-use crate::units::{BitRate, Metres};
+use crate::units::{BitRate, Metres, Time};
 
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
     pub name: Name,
     pub description: String,
     pub routing: Routing,
+    pub bfd: Option<BfdSpec>,
+    pub border: Option<Border>,
+    pub segments: Vec<Segment>,
     pub ipv6: bool,
     /// Wall time per unit of model time, between tests.
     pub slowdown: u32,
@@ -29,6 +34,14 @@ pub struct Plan {
     pub(super) ids: HashMap<String, NodeId>,
 }
 
+/// The leaves that originate a default route, and the node behind it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Border {
+    pub leaves: Vec<NodeId>,
+    pub outside: NodeId,
+    pub nat: bool,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Node {
     pub id: NodeId,
@@ -37,7 +50,9 @@ pub struct Node {
     pub role: Role,
     /// A switch's addresses and AS number derive from this.
     pub number: u32,
+    pub pod: u32,
     pub asn: u32,
+    pub frr: UserConfig,
     /// A switch's router ID, or the address of a host that has several ports.
     pub loopback: Option<Ipv4Addr>,
     pub ports: BTreeMap<PortNo, Port>,
@@ -47,6 +62,8 @@ pub struct Node {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Port {
     pub usage: PortUse,
+    /// At both ends of a host's cable into a segment: the index among the plan's segments.
+    pub segment: Option<usize>,
     pub addresses: Vec<IpNet>,
     /// The other end of the planned cable.
     pub peer: Option<PortId>,
@@ -62,6 +79,8 @@ pub enum PortUse {
     Fabric,
     /// One end of a subnet that has a host on it.
     Subnet,
+    /// A switch's port in a segment.
+    Bridged,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -85,6 +104,7 @@ impl Plan {
             name: spec.name.clone(),
             description: spec.description.clone(),
             routing: spec.routing,
+            bfd: checked_bfd(spec).map_err(|e| e.at(&["bfd"]))?,
             ipv6: spec.ipv6,
             slowdown,
             qos: spec.qos.clone().or_else(|| spec.nodes.values().any(has_qos).then(QosSpec::default)),
@@ -92,6 +112,7 @@ impl Plan {
             ..Self::default()
         };
         topology::build(&mut plan, spec, running)?;
+        segments::build(&mut plan, spec, running)?;
         addresses::assign(&mut plan, spec)?;
         qos::check(&plan, &qos::Overrides::default())?;
         Ok(plan)
@@ -115,6 +136,19 @@ impl Plan {
 
     pub fn hosts(&self) -> impl Iterator<Item = &Node> {
         self.nodes.values().filter(|node| !node.is_switch())
+    }
+
+    /// The hosts inside the fabric.
+    pub fn servers(&self) -> impl Iterator<Item = &Node> {
+        self.hosts().filter(|host| !self.is_outside(host.id))
+    }
+
+    pub fn is_outside(&self, id: NodeId) -> bool {
+        self.border.as_ref().is_some_and(|border| border.outside == id)
+    }
+
+    pub fn port_ref(&self, id: PortId) -> PortRef {
+        PortRef { node: self.node(id.node).name.to_string(), port: Some(id.port) }
     }
 
     pub fn ports(&self) -> impl Iterator<Item = (PortId, &Port)> {
@@ -178,6 +212,17 @@ impl Plan {
         let of_ports = node.ports.values().flat_map(|port| port.addresses.iter().copied());
         self.loopbacks(node).into_iter().chain(of_ports).map(|net| net.addr()).find(|ip| ip.is_ipv6() == ipv6)
     }
+}
+
+fn checked_bfd(spec: &LabSpec) -> Result<Option<BfdSpec>> {
+    let Some(bfd) = spec.bfd.filter(|bfd| bfd.enabled) else { return Ok(None) };
+    if spec.routing == Routing::Static {
+        return Err(error!("BFD needs a routing protocol to tell, and this lab has `routing: static`"));
+    }
+    if !(Time::millis(10)..=Time::millis(60_000)).contains(&bfd.interval) || bfd.multiplier < 2 {
+        return Err(error!("BFD's interval is from 10ms to 60s, and its multiplier at least 2"));
+    }
+    Ok(Some(bfd))
 }
 
 impl Node {

@@ -1,9 +1,10 @@
 //! The routes that the fabric should have: what `up` waits for, static routing installs, and tests spread over.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ipnet::IpNet;
 
+use super::spec::Daemon;
 use super::{Node, NodeId, Plan, PortId, PortNo, PortUse, Routing, Wiring};
 
 /// Which switches exchange routes over which ports.
@@ -12,6 +13,7 @@ pub struct Graph {
     neighbours: Vec<Vec<(PortNo, NodeId)>>,
     /// By node id: one bit for an AS number that other switches have too.
     shared_as: Vec<u128>,
+    drained: BTreeSet<NodeId>,
 }
 
 /// Every switch's equal-cost next hops toward one set of origins.
@@ -24,11 +26,24 @@ pub struct Tree {
 
 /// Whether the routing protocol can hold a session over the cable in `port`.
 pub fn carries_session(plan: &Plan, wiring: &Wiring, port: PortId) -> bool {
-    wiring.link(port).is_some_and(|plug| {
-        let both_fabric = [port, plug.peer].iter().all(|end| plan.port(*end).usage == PortUse::Fabric);
-        let same_as = plan.node(port.node).asn == plan.node(plug.peer.node).asn;
-        both_fabric && port.node != plug.peer.node && !(plan.routing.uses_bgp() && same_as)
+    wiring.working_peer(port).is_some_and(|peer| {
+        let speaks =
+            |end: PortId| plan.port(end).usage == PortUse::Fabric && wiring.runs(end.node, plan.routing.daemon());
+        let same_as = plan.node(port.node).asn == plan.node(peer.node).asn;
+        speaks(port) && speaks(peer) && port.node != peer.node && !(plan.routing.uses_bgp() && same_as)
     })
+}
+
+/// Whether the routes follow from the plan and the wiring alone.
+pub fn are_predictable(plan: &Plan, wiring: &Wiring) -> bool {
+    let only_speakers_stopped = wiring.stopped_daemons.iter().all(|(_, daemon)| *daemon == Daemon::Bgpd);
+    only_speakers_stopped && !plan.switches().any(|switch| switch.frr.is_given())
+}
+
+/// What a switch announces for a host that is cabled to it, beside the cable's subnet.
+pub fn behind(plan: &Plan, host: &Node) -> Vec<IpNet> {
+    let everything = |net: IpNet| IpNet::new_assert(net.addr(), 0).trunc();
+    plan.loopbacks(host).into_iter().map(|net| if plan.is_outside(host.id) { everything(net) } else { net }).collect()
 }
 
 impl Graph {
@@ -48,11 +63,25 @@ impl Graph {
         for (bit, group) in members.values().filter(|group| group.len() > 1).enumerate() {
             group.iter().for_each(|id| shared_as[id.index()] = 1 << (bit % 128));
         }
-        Self { neighbours, shared_as }
+        Self { neighbours, shared_as, drained: wiring.drained.clone() }
     }
 
-    /// Shortest paths, less those that BGP refuses because they repeat an AS number.
+    /// A drained switch carries only what has no other way.
     pub fn toward(&self, origins: &[NodeId]) -> Tree {
+        let mut tree = self.shortest_paths(origins, &self.drained);
+        if !self.drained.is_empty() {
+            let fallback = self.shortest_paths(origins, &BTreeSet::new());
+            for (hops, other) in tree.next_hops.iter_mut().zip(fallback.next_hops).filter(|(hops, _)| hops.is_empty()) {
+                tree.uncertain |= !other.is_empty();
+                *hops = other;
+            }
+            tree.uncertain |= origins.iter().any(|origin| self.drained.contains(origin));
+        }
+        tree
+    }
+
+    /// Less those that BGP refuses because they repeat an AS number.
+    fn shortest_paths(&self, origins: &[NodeId], avoided: &BTreeSet<NodeId>) -> Tree {
         #[derive(Clone, Copy)]
         struct Reached {
             distance: u32,
@@ -77,7 +106,9 @@ impl Graph {
                 let own = self.shared_as[node.index()];
                 let mut here = Reached { distance, on_every_path: !0, on_some_path: own };
                 for (port, neighbour) in &self.neighbours[node.index()] {
-                    let offer = reached.get(neighbour).filter(|offer| offer.distance + 1 == distance);
+                    let offer = reached.get(neighbour).filter(|offer| {
+                        offer.distance + 1 == distance && (distance == 1 || !avoided.contains(neighbour))
+                    });
                     if let Some(offer) = offer.filter(|offer| offer.on_every_path & own == 0) {
                         tree.uncertain |= offer.on_some_path & own != 0;
                         here.on_every_path &= offer.on_every_path | own;
@@ -119,7 +150,7 @@ pub fn prefixes(plan: &Plan, wiring: &Wiring) -> BTreeMap<Vec<NodeId>, Vec<IpNet
         let mut origins: Vec<NodeId> = live.map(|port| port.node).collect();
         origins.sort_unstable();
         origins.dedup();
-        by_origins.entry(origins).or_default().extend(plan.loopbacks(host));
+        by_origins.entry(origins).or_default().extend(behind(plan, host));
     }
     by_origins
 }

@@ -10,7 +10,7 @@ use super::limits;
 use super::spec::LabSpec;
 use crate::error::{Error, Result, error};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Source {
     pub file: String,
     pub text: String,
@@ -49,6 +49,12 @@ impl Source {
         let tree = serde_saphyr::from_str_with_options::<Tree>(&self.text, options()).unwrap_or_default();
         let (mut line, mut tree) = (1, &tree);
         for key in std::mem::take(&mut error.path) {
+            // The last key may be a line within a block of text.
+            if let Some(within) = key.strip_prefix('+').and_then(|number| number.parse::<u64>().ok()) {
+                let opening = self.text.lines().nth(line as usize - 1).unwrap_or_default();
+                line += if opening.trim_end_matches([' ', '-', '+']).ends_with('|') { within } else { 0 };
+                break;
+            }
             let port = key.parse::<super::PortNo>().ok();
             let same =
                 |written: &str| written.eq_ignore_ascii_case(&key) || port.is_some_and(|p| written.parse() == Ok(p));

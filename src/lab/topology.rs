@@ -2,14 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
-use super::spec::{LabSpec, LinkSpec, NodeSpec, QosSpec};
-use super::{Cable, Name, Node, NodeId, Plan, Port, PortId, PortNo, PortUse, Role, clos, limits};
+use super::clos::{self, NewNode};
+use super::spec::{BorderSpec, LabSpec, LinkSpec, NodeSpec, QosSpec};
+use super::{
+    Border, Cable, Name, Node, NodeId, Plan, Port, PortId, PortNo, PortUse, Role, Routing, UserConfig, limits,
+};
 use crate::error::{Error, Result, error};
 use crate::units::{BitRate, Metres};
+use crate::wire::ip::VXLAN_OVERHEAD;
 
 const DEFAULT_SPEED: BitRate = BitRate::gigabits(100);
 const DEFAULT_LENGTH: Metres = Metres(5.0);
 const DEFAULT_MTU: u16 = 9000;
+const OUTSIDE: &str = "outside";
 
 pub fn build(plan: &mut Plan, spec: &LabSpec, running: Option<&Plan>) -> Result<()> {
     let fabric = spec.clos.as_ref().map(clos::expand).transpose().map_err(|e| e.at(&["clos"]))?.unwrap_or_default();
@@ -17,6 +22,7 @@ pub fn build(plan: &mut Plan, spec: &LabSpec, running: Option<&Plan>) -> Result<
     let speed = spec.speed.or(spec.clos.as_ref().and_then(|clos| clos.speed)).unwrap_or(DEFAULT_SPEED);
     let blank = Port {
         usage: PortUse::Fabric,
+        segment: None,
         addresses: Vec::new(),
         peer: None,
         mtu: checked_mtu(spec.mtu.unwrap_or(DEFAULT_MTU))?,
@@ -30,6 +36,7 @@ pub fn build(plan: &mut Plan, spec: &LabSpec, running: Option<&Plan>) -> Result<
         cabling.connect([(a, None), (b, None)], cable.speed, cable.length).map_err(|e| e.at(&["clos"]))?;
     }
     cabling.add_links(&spec.links)?;
+    spec.border.iter().try_for_each(|border| cabling.add_border(border)).map_err(|e| e.at(&["border"]))?;
     for (name, node) in spec.nodes.iter() {
         cabling.configure(name, node).map_err(|e| e.at(&["nodes", name.as_str()]))?;
     }
@@ -45,8 +52,9 @@ fn checked_mtu(mtu: u16) -> Result<u16> {
     }
 }
 
-fn list_nodes(mut nodes: Vec<(Name, Role)>, spec: &LabSpec) -> Result<Vec<(Name, Role)>> {
-    let from_clos: HashMap<String, Role> = nodes.iter().map(|(name, role)| (name.to_string(), *role)).collect();
+fn list_nodes(mut nodes: Vec<NewNode>, spec: &LabSpec) -> Result<Vec<NewNode>> {
+    nodes.extend(spec.border.as_ref().map(|_| NewNode { name: Name::fixed(OUTSIDE), role: Role::Host, pod: 0 }));
+    let from_clos: HashMap<String, Role> = nodes.iter().map(|node| (node.name.to_string(), node.role)).collect();
     let mut written = HashSet::new();
     for (name, node) in spec.nodes.iter() {
         let here = |error: Error| Err(error.at(&["nodes", name.as_str()]));
@@ -59,14 +67,14 @@ fn list_nodes(mut nodes: Vec<(Name, Role)>, spec: &LabSpec) -> Result<Vec<(Name,
                 return here(error!("`clos` makes {name} a {role}, so it cannot be a {other}"));
             }
             (Some(_), _) => {}
-            (None, Some(role)) => nodes.push((name.clone(), role)),
+            (None, Some(role)) => nodes.push(NewNode { name: name.clone(), role, pod: 0 }),
             (None, None) => {
                 let problem = error!("there is no node `{name}`, and a new one needs `role: switch` or `role: host`");
-                return here(problem.suggest(name.as_str(), nodes.iter().map(|(name, _)| name.as_str())));
+                return here(problem.suggest(name.as_str(), nodes.iter().map(|node| node.name.as_str())));
             }
         }
     }
-    let switches = nodes.iter().filter(|(_, role)| *role != Role::Host).count() as u64;
+    let switches = nodes.iter().filter(|node| node.role != Role::Host).count() as u64;
     if nodes.is_empty() {
         Err(error!("the lab has no nodes").help("add `clos: {spines: 2, leaves: 2}`, or `nodes` and `links`"))
     } else if nodes.len() as u64 > limits::NODES || switches > limits::SWITCHES {
@@ -91,12 +99,12 @@ impl Numbers {
     }
 }
 
-fn add_nodes(plan: &mut Plan, nodes: &[(Name, Role)], running: Option<&Plan>) {
+fn add_nodes(plan: &mut Plan, nodes: &[NewNode], running: Option<&Plan>) {
     let existing = || running.into_iter().flat_map(|plan| plan.nodes.values());
     let series = |role: Role| if role == Role::Switch { Role::Leaf } else { role };
     let mut ids = Numbers { taken: existing().map(|node| node.id.0.into()).collect(), next: 0 };
     let mut numbers: BTreeMap<Role, Numbers> = BTreeMap::new();
-    for (name, role) in nodes {
+    for NewNode { name, role, pod } in nodes {
         let kept = running.and_then(|plan| plan.named(name.as_str())).filter(|n| n.name == *name && n.role == *role);
         let numbers = numbers.entry(series(*role)).or_insert_with(|| Numbers {
             taken: existing().filter(|node| series(node.role) == series(*role)).map(|node| node.number).collect(),
@@ -110,7 +118,9 @@ fn add_nodes(plan: &mut Plan, nodes: &[(Name, Role)], running: Option<&Plan>) {
             description: String::new(),
             role: *role,
             number,
+            pod: *pod,
             asn: 0,
+            frr: UserConfig::default(),
             loopback: None,
             ports: BTreeMap::new(),
             qos: QosSpec::default(),
@@ -158,6 +168,26 @@ impl<'a> Cabling<'a> {
         for at in order {
             self.add_link(&links[at], &mut from_clos).map_err(|e| e.at(&["links", &at.to_string()]))?;
         }
+        Ok(())
+    }
+
+    /// Cables each border leaf to the outside, unless `links` has.
+    fn add_border(&mut self, spec: &BorderSpec) -> Result<()> {
+        let (outside, mut leaves) = (self.plan.ids[OUTSIDE], Vec::new());
+        for name in &spec.leaves.0 {
+            let leaf = self.plan.find_node(name.as_str())?;
+            if !leaf.is_switch() {
+                return Err(error!("{name} is a host, so it cannot be a border leaf"));
+            }
+            leaves.push(leaf.id);
+            if !leaf.ports.values().any(|port| port.peer.is_some_and(|peer| peer.node == outside)) {
+                self.connect([(leaf.id, None), (outside, None)], None, None)?;
+            }
+        }
+        if leaves.is_empty() || self.plan.node(outside).ports.len() > 64 {
+            return Err(error!("a border has from 1 to 64 cables to the outside"));
+        }
+        self.plan.border = Some(Border { leaves, outside, nat: spec.nat });
         Ok(())
     }
 
@@ -215,22 +245,30 @@ impl<'a> Cabling<'a> {
         let between_switches = self.plan.node(a.node).is_switch() && self.plan.node(b.node).is_switch();
         let usage = if between_switches { PortUse::Fabric } else { PortUse::Subnet };
         for (end, peer) in [(a, b), (b, a)] {
-            let port = Port { usage, peer: Some(peer), speed, length, ..self.blank.clone() };
+            let port = Port { peer: Some(peer), speed, length, ..self.blank_for(usage) };
             self.plan.node_mut(end.node).ports.insert(end.port, port);
         }
     }
 
+    /// Between switches, the MTU leaves room for a tunnel's header.
+    fn blank_for(&self, usage: PortUse) -> Port {
+        let tunnels = usage == PortUse::Fabric && self.plan.routing == Routing::Evpn;
+        Port { usage, mtu: self.blank.mtu + if tunnels { VXLAN_OVERHEAD } else { 0 }, ..self.blank.clone() }
+    }
+
     fn configure(&mut self, name: &Name, spec: &NodeSpec) -> Result<()> {
         let id = self.plan.find_node(name.as_str())?.id;
+        let blank = self.blank_for(if self.plan.node(id).is_switch() { PortUse::Fabric } else { PortUse::Subnet });
         let node = self.plan.node_mut(id);
+        node.frr = UserConfig::of(node, spec)?;
         node.description.clone_from(&spec.description);
         node.qos = spec.qos.clone().unwrap_or_default();
-        let usage = if node.is_switch() { PortUse::Fabric } else { PortUse::Subnet };
+
         for (number, written) in spec.ports.iter() {
-            let port = node.ports.entry(*number).or_insert_with(|| Port { usage, ..self.blank.clone() });
+            let port = node.ports.entry(*number).or_insert_with(|| blank.clone());
             port.qos = written.qos.clone().unwrap_or_default();
-            port.mtu =
-                checked_mtu(written.mtu.unwrap_or(port.mtu)).map_err(|e| e.at(&["ports", &number.to_string()]))?;
+            let mtu = written.mtu.map(checked_mtu).transpose().map_err(|e| e.at(&["ports", &number.to_string()]))?;
+            port.mtu = mtu.unwrap_or(port.mtu);
         }
         Ok(())
     }

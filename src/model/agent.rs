@@ -311,11 +311,14 @@ impl Agent {
         if port.pauser.owes_a_frame() {
             let frame = port.pauser.take_frame(now, port.qos.pause_quanta, link.speed);
             port.counters.pause_frames_sent += 1;
+            port.pauses_ever_sent += 1;
             frame.priorities.iter().for_each(|priority| port.counters.lanes[priority.index()].pauses_sent += 1);
             let done = now + link.speed.time_for(Packet::SMALLEST_ON_WIRE);
             port.sending = Sending::Pause;
             world.set_timer(done, number, Timer::Sent);
-            world.send_pause(number, &link, done + link.pause_delay, frame);
+            if link.loses(&mut self.random).is_none() {
+                world.send_pause(number, &link, done + link.pause_delay, frame);
+            }
             return self.set_alarm(number, world);
         }
         while let Some(queued) = port.pop() {
@@ -333,7 +336,10 @@ impl Agent {
             let done = now + link.speed.time_for(packet.wire_size());
             port.sending = Sending::Packet(packet);
             world.set_timer(done, number, Timer::Sent);
-            return world.send_packet(number, &link, done + link.packet_delay, packet);
+            return match link.loses(&mut self.random) {
+                None => world.send_packet(number, &link, done + link.packet_delay, packet),
+                Some(reason) => self.discard(number, number, &packet, reason, world),
+            };
         }
     }
 }

@@ -14,6 +14,8 @@ pub enum DropReason {
     /// At egress: the shared buffer had no free cell.
     BufferFull,
     LinkDown,
+    CableCut,
+    CableLoss,
     /// Still in a queue that had stopped moving when the test ended.
     Stuck,
     Corrupt,

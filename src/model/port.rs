@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::buffer::{Group, GroupLimits, QueueDepth};
 use super::pause::{Gate, Pauser};
 use super::scheduler::Scheduler;
-use super::{Packet, PortCounters, PortSetup};
+use super::{DropReason, Packet, PortCounters, PortSetup};
 use crate::lab::PortId;
 use crate::lab::qos::PortQos;
-use crate::units::{BitRate, Bytes, Priority, PrioritySet, Time};
+use crate::units::{BitRate, Bytes, Priority, PrioritySet, Ratio, Time};
 
 /// The cable in a port that has carrier.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -20,6 +20,19 @@ pub struct Link {
     pub packet_delay: Time,
     /// From a pause frame's last bit leaving until the peer obeys it.
     pub pause_delay: Time,
+    /// The share of frames that never arrive.
+    pub loss: Ratio,
+}
+
+impl Link {
+    /// Whether the cable swallows the next frame, and why.
+    pub(super) fn loses(&self, random: &mut fastrand::Rng) -> Option<DropReason> {
+        match self.loss.0 {
+            0.0 => None,
+            1.0.. => Some(DropReason::CableCut),
+            share => (random.f64() < share).then_some(DropReason::CableLoss),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -42,6 +55,8 @@ pub(super) enum Sending {
 pub struct Port {
     pub qos: Arc<PortQos>,
     pub link: Option<Link>,
+    /// Unlike the counters, never reset.
+    pub pauses_ever_sent: u64,
     pub(super) limits: GroupLimits,
     pub(super) sending: Sending,
     pub(super) backlog: PrioritySet,
@@ -59,6 +74,7 @@ impl Port {
         Self {
             qos: setup.qos.clone(),
             link: setup.link,
+            pauses_ever_sent: 0,
             limits: setup.limits(),
             sending: Sending::Nothing,
             backlog: PrioritySet::EMPTY,

@@ -1,17 +1,27 @@
 //! What commands report: the types that are their JSON, and the same as text.
 
+mod changes;
+mod check;
+mod events;
 mod outcome;
 mod outcome_text;
 mod ports;
 mod status;
 mod summary;
 mod table;
+mod trace;
 
-pub use outcome::{Check, Clock, DropRecord, FlowReport, Outcome, ReceiverReport, Totals};
+pub use changes::{Applied, Changed, HandEdit};
+pub use check::{Difference, DifferenceKind, Inspection};
+pub use events::{Event, EventKind, Events};
+pub use outcome::{
+    Check, Clock, DropRecord, FlowOutage, FlowReport, Outcome, Phase, ReceiverReport, SpineShare, Totals,
+};
 pub use ports::{Counters, PortReport};
 pub use status::{CableStatus, DaemonStatus, LabListing, NodeStatus, SessionStatus, Status};
 pub use summary::Summary;
 pub use table::{Table, counted, grouped};
+pub use trace::{Hop, Trace};
 
 /// The version of every JSON document. Fields are only ever added.
 pub const SCHEMA: u32 = 1;

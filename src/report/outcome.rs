@@ -20,6 +20,9 @@ pub struct Outcome {
     pub totals: Totals,
     pub flows: Vec<FlowReport>,
     pub receivers: Vec<ReceiverReport>,
+    pub spines: Vec<SpineShare>,
+    /// Of a convergence test.
+    pub phases: Vec<Phase>,
     pub drops: Vec<DropRecord>,
     /// Where packets went missing that no counter explains.
     pub unaccounted: Vec<DropRecord>,
@@ -103,6 +106,33 @@ pub struct Check {
     pub passed: bool,
 }
 
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SpineShare {
+    pub node: String,
+    pub packets: u64,
+}
+
+/// One fault, or its repair.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Phase {
+    pub event: String,
+    /// Of the flow that suffered most.
+    pub outage_wall_ms: f64,
+    /// Until every switch had its new routes.
+    pub converged_wall_ms: f64,
+    pub probe_interval_wall_ms: f64,
+    /// Those that lost a probe.
+    pub flows: Vec<FlowOutage>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FlowOutage {
+    pub from: String,
+    pub to: String,
+    pub lost_packets: u64,
+    pub outage_wall_ms: f64,
+}
+
 fn share(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
 }
@@ -124,6 +154,13 @@ impl FlowReport {
 }
 
 impl Outcome {
+    /// How far the busiest or the idlest spine is from an equal share.
+    pub fn imbalance(&self) -> f64 {
+        let total: u64 = self.spines.iter().map(|spine| spine.packets).sum();
+        let deviation = |spine: &SpineShare| (share(spine.packets, total) * self.spines.len() as f64 - 1.0).abs();
+        self.spines.iter().map(deviation).fold(0.0, f64::max)
+    }
+
     pub fn least_busy_receiver(&self) -> f64 {
         self.receivers.iter().map(|receiver| receiver.busy).reduce(f64::min).unwrap_or(0.0)
     }

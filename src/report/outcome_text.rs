@@ -16,10 +16,14 @@ impl fmt::Display for Outcome {
         let runs: Vec<&Outcome> = self.pfc_off.as_deref().into_iter().chain([self]).collect();
         write!(f, "{}", totals(&runs))?;
         match &self.pfc_off {
+            _ if !self.phases.is_empty() => write!(f, "\n{}", phases(self))?,
             Some(off) => write!(f, "\n{}", flows_compared(off, self))?,
             None => write!(f, "\n{}", flows(self))?,
         }
-        write_rest(f, self.flows.len(), "flows")?;
+        write_rest(f, if self.phases.is_empty() { self.flows.len() } else { 0 }, "flows")?;
+        if self.checks.iter().any(|check| check.name == "imbalance") {
+            write!(f, "\n{}", spines(self))?;
+        }
         for run in runs.iter().filter(|run| !run.drops.is_empty() || !run.unaccounted.is_empty()) {
             write!(f, "\n{}", drops(run))?;
             write_rest(f, run.drops.len() + run.unaccounted.len(), "places")?;
@@ -128,6 +132,29 @@ fn flows_compared(off: &Outcome, on: &Outcome) -> Table {
             |flow: &FlowReport| [percent(flow.loss()), BitRate(flow.goodput_bps).rounded(), nanos(flow.latency_p99_ns)];
         let ([a, b, c], [d, e, g]) = (off.flows.get(at).map(cells).unwrap_or_default(), cells(flow));
         table.row(&[&flow.label(), &a, &b, &c, &d, &e, &g, &via(flow)]);
+    }
+    table
+}
+
+fn phases(run: &Outcome) -> Table {
+    let mut table = Table::new(&["EVENT", "OUTAGE>", "RESOLUTION>", "CONVERGED>", "FLOWS HIT>", "WORST FLOW"]);
+    for phase in &run.phases {
+        let worst =
+            phase.flows.iter().max_by_key(|flow| flow.lost_packets).map(|flow| format!("{} -> {}", flow.from, flow.to));
+        let [outage, resolution, converged] =
+            [phase.outage_wall_ms, phase.probe_interval_wall_ms, phase.converged_wall_ms]
+                .map(|ms| format!("{ms:.0} ms"));
+        let hit = format!("{} of {}", phase.flows.len(), run.flows.len());
+        table.row(&[&phase.event, &outage, &resolution, &converged, &hit, &worst.unwrap_or_default()]);
+    }
+    table
+}
+
+fn spines(run: &Outcome) -> Table {
+    let (mut table, total) =
+        (Table::new(&["SPINE", "PACKETS>", "SHARE>"]), run.spines.iter().map(|spine| spine.packets).sum::<u64>());
+    for spine in &run.spines {
+        table.row(&[&spine.node, &grouped(spine.packets), &percent(spine.packets as f64 / total.max(1) as f64)]);
     }
     table
 }

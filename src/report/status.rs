@@ -23,6 +23,8 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     pub cables: Vec<CableStatus>,
     pub sessions: Vec<SessionStatus>,
+    /// In the words of `labctl fault`.
+    pub faults: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -81,6 +83,9 @@ impl fmt::Display for Status {
                 self.slowdown, self.slipped_wall_seconds
             )?,
             None => writeln!(f, "agents: none in the packet path")?,
+        }
+        if !self.faults.is_empty() {
+            writeln!(f, "faults: {}", self.faults.join("; "))?;
         }
         let mut table = Table::new(&["NODE", "ROLE", "ADDRESS", "AS", "DAEMONS"]);
         for node in &self.nodes {

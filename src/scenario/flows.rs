@@ -3,18 +3,18 @@
 use std::net::SocketAddr;
 use std::ops::Range;
 
-use super::Options;
+use super::{Options, builtin};
 use crate::error::{Error, Result, error};
 use crate::lab::qos::{self, NodeQos, Overrides, PfcOverride};
-use crate::lab::spec::{Bound, FlowSpec, Metric, OneOrMany, TestSpec, UniqueMap};
-use crate::lab::{Node, NodeId, Plan, PortNo, PortRef, limits, routes};
+use crate::lab::spec::{Bound, FlowSpec, Metric, OneOrMany, TestKind, TestSpec, UniqueMap};
+use crate::lab::{Action, NodeId, Plan, PortNo, PortRef, Wiring, limits};
 use crate::traffic::StreamPlan;
 use crate::units::{BitRate, Bytes, Dscp, Time};
 use crate::wire::datagram;
 use crate::wire::ip::{self, TrafficClass};
 
 const DEFAULT_DURATION: Time = Time::millis(20);
-const LONGEST: Time = Time::millis(3_600_000);
+pub const LONGEST: Time = Time::millis(3_600_000);
 const DEFAULT_PACKET_SIZE: Bytes = Bytes(4096);
 const DEFAULT_DSCP: Dscp = Dscp::from_bits(24);
 
@@ -40,6 +40,7 @@ pub struct Flow {
 #[derive(Debug, Clone)]
 pub struct Scenario {
     pub name: String,
+    pub kind: Option<TestKind>,
     pub spec: TestSpec,
     pub options: Options,
     pub flows: Vec<Flow>,
@@ -57,10 +58,14 @@ impl Scenario {
         let written = plan.tests.iter().find(|(known, _)| known.as_str().eq_ignore_ascii_case(name));
         let mut spec = match written {
             Some((_, spec)) => spec.clone(),
-            None if name.eq_ignore_ascii_case("incast") => TestSpec::default(),
+            None if name.parse::<TestKind>().is_ok() => TestSpec::default(),
             None => {
-                let known =
-                    plan.tests.keys().map(|name| name.as_str()).filter(|name| *name != "incast").chain(["incast"]);
+                let known = plan
+                    .tests
+                    .keys()
+                    .map(|name| name.as_str())
+                    .filter(|name| !TestKind::WORDS.contains(name))
+                    .chain(TestKind::WORDS.iter().copied());
                 return Err(error!("{} has no test `{name}`", plan.name).suggest(name, known));
             }
         };
@@ -68,11 +73,16 @@ impl Scenario {
             error.path.retain(|key| key != qos::TEST);
             error.at(&["tests", name])
         };
-        if spec.flows.is_empty() {
-            spec.flows.push(default_incast(plan, name).map_err(in_test)?);
+        let kind = spec.kind.or(name.parse().ok());
+        match kind {
+            Some(kind) => builtin::complete(plan, kind, &mut spec).map_err(in_test)?,
+            None if spec.flows.is_empty() => {
+                return Err(in_test(error!("the test `{name}` has no `flows` and no `kind`")));
+            }
+            None => {}
         }
-        let name = written.map_or("incast", |(name, _)| name.as_str()).into();
-        let mut scenario = Self { name, spec, options: options.clone(), flows: Vec::new(), streams: Vec::new() };
+        let name = written.map_or(name.to_lowercase(), |(name, _)| name.to_string());
+        let mut scenario = Self { name, kind, spec, options: options.clone(), flows: Vec::new(), streams: Vec::new() };
         scenario.expand(plan).map_err(in_test)?;
         Ok(scenario)
     }
@@ -86,7 +96,42 @@ impl Scenario {
         Overrides { test: Some(self.spec.clone()), pfc }
     }
 
+    /// The instant changes of the test's `events`, in order.
+    pub fn timetable(&self) -> Vec<(Time, Action)> {
+        let actions =
+            self.spec.events.iter().flat_map(|(at, actions)| actions.0.iter().map(move |action| (*at, action)));
+        let mut steps: Vec<(Time, Action)> = actions
+            .flat_map(|(at, action)| action.steps().into_iter().map(move |(delay, step)| (at + delay, step)))
+            .collect();
+        steps.sort_by_key(|(at, _)| *at);
+        steps
+    }
+
+    fn check_actions(&self, plan: &Plan) -> Result<()> {
+        let TestSpec { events, faults, probe_interval, .. } = &self.spec;
+        match self.kind == Some(TestKind::Convergence) {
+            true if !events.is_empty() => {
+                return Err(error!("a convergence test takes `faults`, not `events`").at(&["events"]));
+            }
+            false if !faults.0.is_empty() || probe_interval.is_some() => {
+                return Err(
+                    error!("`faults` and `probe_interval` need `kind: convergence`").help("other tests take `events`")
+                );
+            }
+            _ if events.is_empty() && faults.0.is_empty() => return Ok(()),
+            _ => {}
+        }
+        let mut wiring = Wiring::planned(plan);
+        for (fault, nth) in faults.0.iter().zip(0..) {
+            wiring.clone().apply(plan, fault).map_err(|error| error.at(&["faults", &nth.to_string()]))?;
+        }
+        self.timetable()
+            .iter()
+            .try_for_each(|(at, step)| wiring.apply(plan, step).map_err(|error| error.at(&["events", &at.to_string()])))
+    }
+
     fn expand(&mut self, plan: &Plan) -> Result<()> {
+        self.check_actions(plan)?;
         let changes_qos = self.spec.qos.is_some() || !self.spec.nodes.is_empty();
         if changes_qos {
             qos::check(plan, &self.overrides(None))?;
@@ -204,23 +249,4 @@ fn default_dscp(plan: &Plan, overrides: &Overrides) -> Dscp {
         NodeQos::resolve(plan, node, overrides).ports.iter().find_map(|(_, qos)| qos.lossless_dscp(plan.qos.as_ref()))
     });
     lossless.unwrap_or(DEFAULT_DSCP)
-}
-
-/// Up to six senders, from as many other leaves as there are, to the first host.
-fn default_incast(plan: &Plan, name: &str) -> Result<FlowSpec> {
-    const SENDERS: usize = 6;
-    if !name.eq_ignore_ascii_case("incast") {
-        return Err(error!("the test `{name}` has no `flows`"));
-    }
-    let leaf_of = |host: &Node| routes::attachments(plan, host, None).first().copied();
-    let mut hosts: Vec<&Node> = plan.hosts().filter(|host| !host.ports.is_empty()).collect();
-    if hosts.len() < 2 {
-        return Err(error!("an incast needs at least two cabled hosts"));
-    }
-    let receiver = hosts.remove(0);
-    let home = leaf_of(receiver).map(|port| port.node);
-    hosts.sort_by_key(|host| leaf_of(host).map(|port| (Some(port.node) == home, port.port)));
-    let named = |host: &&Node| PortRef { node: host.name.to_string(), port: None };
-    let from = OneOrMany(hosts.iter().take(SENDERS).map(named).collect());
-    Ok(FlowSpec { from, to: OneOrMany(vec![named(&receiver)]), ..FlowSpec::default() })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Scenario;
 use crate::lab::Plan;
 use crate::lab::qos::{NodeQos, Overrides};
-use crate::lab::spec::{Bound, Metric, UniqueMap};
+use crate::lab::spec::{Bound, Metric, TestKind, UniqueMap};
 use crate::report::{Check, FlowReport, Outcome, grouped};
 use crate::units::Dscp;
 
@@ -51,10 +51,13 @@ fn default_checks(scenario: &Scenario, outcome: &Outcome, lossless: &BTreeSet<Ds
     let silent = unbounded(&[Metric::ReceivedPackets, Metric::Goodput, Metric::Loss])
         .into_iter()
         .filter(|f| f.received_packets == 0);
-    checks.extend(Some(none_of("flows that delivered nothing", silent.count() as u64)).filter(|check| !check.passed));
+    checks.extend(
+        Some(none_of("flows that delivered nothing", silent.count() as u64))
+            .filter(|check| !check.passed || scenario.kind == Some(TestKind::Reachability)),
+    );
     let mut promised = unbounded(&[Metric::DroppedPackets, Metric::Loss]);
     promised.retain(|flow| lossless.contains(&flow.dscp));
-    if !promised.is_empty() {
+    if !promised.is_empty() && scenario.kind != Some(TestKind::Convergence) {
         checks.push(none_of("drops on a lossless priority", promised.iter().map(|flow| flow.dropped_packets).sum()));
     }
     checks
@@ -80,6 +83,8 @@ fn of_test(metric: Metric, outcome: &Outcome) -> f64 {
         Metric::Goodput => totals.goodput_bps as f64,
         Metric::ReceiverBusy => outcome.least_busy_receiver(),
         Metric::Fairness => totals.fairness,
+        Metric::Imbalance => outcome.imbalance(),
+        Metric::Outage => outcome.phases.iter().map(|phase| phase.outage_wall_ms / 1e3).fold(0.0, f64::max),
         Metric::LatencyP50 => totals.latency_p50_ns as f64 / 1e9,
         Metric::LatencyP99 => totals.latency_p99_ns as f64 / 1e9,
     }

@@ -8,9 +8,11 @@ use super::flows::Flow;
 use super::paths::Path;
 use crate::engine::{Network, Plane};
 use crate::kernel::loss_counters::LossCounts;
-use crate::lab::{NodeId, Plan};
+use crate::lab::{Node, NodeId, Plan, Role};
 use crate::model::DropReason;
-use crate::report::{Clock, DropRecord, FlowReport, Outcome, PortReport, ReceiverReport, SCHEMA, Totals};
+use crate::report::{
+    Clock, DropRecord, FlowReport, Outcome, Phase, PortReport, ReceiverReport, SCHEMA, SpineShare, Totals,
+};
 use crate::traffic::{DropPlace, FlowLedger, StreamPlan};
 use crate::units::{BitRate, Bytes, Time};
 
@@ -20,6 +22,8 @@ pub struct Measured {
     pub paths: Vec<Path>,
     pub kernel_losses: KernelLosses,
     pub wall: Duration,
+    pub clock: Clock,
+    pub phases: Vec<Phase>,
 }
 
 pub fn losses_since(before: KernelLosses, mut after: KernelLosses) -> KernelLosses {
@@ -39,7 +43,7 @@ pub fn outcome(plan: &Plan, scenario: &Scenario, network: &Network<impl Plane>, 
         .flows
         .iter()
         .zip(&ledgers)
-        .map(|(flow, ledger)| window(&scenario.streams[flow.streams.start], ledger))
+        .map(|(flow, ledger)| window(&network.traffic.streams[flow.streams.start].plan, ledger))
         .collect();
     let flows: Vec<FlowReport> = (scenario.flows.iter().zip(&ledgers).zip(&windows))
         .map(|((flow, ledger), [start, end])| flow_report(plan, flow, ledger, *end - *start, &measured.paths))
@@ -55,7 +59,9 @@ pub fn outcome(plan: &Plan, scenario: &Scenario, network: &Network<impl Plane>, 
         lab: plan.name.to_string(),
         test: scenario.name.clone(),
         seed: scenario.options.seed,
-        clock: Clock { mode: "free".into(), slipped_wall_seconds: 0.0 },
+        clock: measured.clock,
+        phases: measured.phases,
+        spines: spine_shares(plan, scenario, network),
         totals: totals(&ledgers, &flows, &ports, span, measured.wall),
         receivers: receivers(plan, scenario, network, &windows),
         flows,
@@ -157,6 +163,20 @@ fn receivers(
         ReceiverReport { node: node.name.to_string(), busy: if capacity == 0 { 0.0 } else { busy } }
     };
     active.into_iter().map(report).collect()
+}
+
+/// By the spines' own counters, on the test's priorities.
+fn spine_shares(plan: &Plan, scenario: &Scenario, network: &Network<impl Plane>) -> Vec<SpineShare> {
+    let dscps: std::collections::BTreeSet<_> = scenario.flows.iter().map(|flow| flow.dscp).collect();
+    let share = |spine: &Node| {
+        let received = spine.ports().filter_map(|(id, _)| {
+            let (qos, counters) = (&network.port(id)?.qos, network.test_counters(id));
+            let used: crate::units::PrioritySet = dscps.iter().map(|dscp| qos.classify(*dscp)).collect();
+            Some(used.iter().map(|priority| counters.lanes[priority.index()].rx_packets).sum::<u64>())
+        });
+        SpineShare { node: spine.name.to_string(), packets: received.sum() }
+    };
+    plan.switches().filter(|switch| switch.role == Role::Spine).map(share).collect()
 }
 
 fn drop_records(plan: &Plan, ledgers: &[FlowLedger]) -> Vec<DropRecord> {

@@ -1,5 +1,7 @@
 //! Runs a test's traffic on a fabric, and judges the outcome.
 
+mod builtin;
+mod convergence;
 mod flows;
 mod judge;
 mod measure;
@@ -17,7 +19,7 @@ use crate::engine::{Network, Plane};
 use crate::error::Result;
 use crate::kernel::loss_counters::LossCounts;
 use crate::lab::qos::Overrides;
-use crate::lab::{NodeId, Plan, Source, Wiring};
+use crate::lab::{Action, NodeId, Plan, Source, Wiring};
 
 /// What a test runs on.
 pub trait Fabric {
@@ -25,11 +27,25 @@ pub trait Fabric {
 
     fn network<R>(&mut self, act: impl FnOnce(&mut Network<Self::Plane>) -> R) -> R;
     fn wiring(&self) -> Wiring;
+    fn act(&mut self, action: &Action) -> Result<()>;
+    fn set_wiring(&mut self, wiring: Wiring) -> Result<()>;
+    fn await_routes(&mut self) -> Result<()>;
+    fn set_pace(&mut self, pace: Pace) -> Result<()>;
+    /// The wall time that a paced clock has given up so far.
+    fn slipped(&self) -> std::time::Duration;
     fn set_overrides(&mut self, overrides: Overrides);
     /// Each node's own count of what its kernel dropped.
     fn kernel_losses(&mut self) -> BTreeMap<NodeId, LossCounts>;
     /// Reports progress from 0 to 1. Returns false once nobody waits for the result.
     fn keep_going(&mut self, label: &str, progress: f64) -> bool;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// The test moves the clock, as fast as the CPU allows.
+    Free,
+    /// The clock moves by itself, in step with wall time.
+    Wall { slowdown: u32 },
 }
 
 /// What the command line changes about a test.

@@ -4,33 +4,39 @@ use futures::future::join_all;
 
 use super::lab::{Lab, blocking};
 use crate::engine::live::Sockets;
-use crate::error::{Context, Result};
-use crate::kernel::{features, nftables, ruleset};
-use crate::lab::{NodeId, PortNo};
+use crate::error::Result;
+use crate::kernel::{features, ruleset};
+use crate::lab::NodeId;
 
 impl Lab {
+    /// Also installs the rules that do not depend on agents.
     pub async fn set_agents(&self, wanted: bool) -> Result<()> {
-        let state = self.state();
-        if !wanted && !state.has_agents {
-            return Ok(());
-        }
-        let method = *self.queueing.get_or_try_init(|| blocking(features::probe_queueing)).await?;
-        // Sockets first: a queue that nobody reads drops its packets.
-        for (id, live) in state.nodes.iter() {
-            if !self.engine.with(|network| network.plane.is_attached(*id)) {
-                let sockets = Sockets::open(&live.namespace, state.plan.node(*id))?;
-                self.engine.with(|network| network.plane.attach(*id, sockets))?;
+        let (state, mut method) = (self.state(), None);
+        if wanted {
+            method = Some(*self.queueing.get_or_try_init(|| blocking(features::probe_queueing)).await?);
+            // Sockets first: a queue that nobody reads drops its packets.
+            for (id, live) in state.nodes.iter() {
+                if !self.engine.peek(|network| network.plane.has_sockets_for(state.plan.node(*id))) {
+                    self.close_agents([*id].into_iter()).await;
+                    let sockets = Sockets::open(&live.namespace, state.plan.node(*id))?;
+                    self.engine.with(|network| network.plane.attach(*id, sockets))?;
+                }
             }
+            self.engine.with(|network| network.plane.follow(&state.plan))?;
         }
-        self.engine.with(|network| network.plane.follow(&state.plan))?;
         self.update(|state| state.has_agents = wanted);
-        let installs = state.nodes.iter().map(|(id, live)| {
-            let (node, namespace) = (state.plan.node(*id), live.namespace.clone());
-            let ports: Vec<PortNo> = node.ports.keys().copied().filter(|_| wanted).collect();
-            let chains = ruleset::queueing(method, &ports, !node.is_switch());
-            blocking(move || namespace.run(|| nftables::install(&chains)).context("install the agent's nftables rules"))
-        });
+        let installs = state
+            .nodes
+            .iter()
+            .map(|(id, live)| live.set_chains(ruleset::of_node(&state.plan, state.plan.node(*id), method)));
         join_all(installs).await.into_iter().collect()
+    }
+
+    /// For a test in a lab without `qos:`.
+    pub async fn lend_agents(&self, lent: bool) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        self.set_agents(lent).await?;
+        self.rewire(crate::lab::Wiring::clone(&self.state().wiring)).await
     }
 
     /// All at once, because each packet socket waits for an RCU grace period as it closes.

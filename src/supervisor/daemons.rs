@@ -2,44 +2,50 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::fs::chown;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::process::{Child, Command};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, ChildStdout, Command};
 
+use super::timeline::Timeline;
 use crate::control::NodeFolder;
 use crate::error::{Context, Error, Result, error};
-use crate::frr::config::Files;
-use crate::frr::{Daemon, Installation, Vty};
+use crate::frr::{Daemon, Installation, Vty, sessions};
 use crate::kernel::Namespace;
-use crate::report::DaemonStatus;
+use crate::report::{DaemonStatus, EventKind};
 
 const START_PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(5);
+/// A log lives in memory, so it starts afresh at this size.
+const MOST_LOG_BYTES: u64 = 1_000_000;
 
 pub struct Daemons {
     frr: Installation,
     folder: NodeFolder,
     namespace: Arc<Namespace>,
+    timeline: Arc<Timeline>,
     /// `None` once the node is shutting down.
     children: Mutex<Option<BTreeMap<Daemon, Child>>>,
 }
 
 impl Daemons {
-    pub fn new(frr: Installation, folder: NodeFolder, namespace: Arc<Namespace>) -> Self {
-        Self { frr, folder, namespace, children: Mutex::new(Some(BTreeMap::new())) }
+    pub fn new(frr: Installation, folder: NodeFolder, namespace: Arc<Namespace>, timeline: Arc<Timeline>) -> Self {
+        Self { frr, folder, namespace, timeline, children: Mutex::new(Some(BTreeMap::new())) }
     }
 
-    /// Returns once zebra knows every other daemon, so that none misses a port coming up.
-    pub async fn start_all(&self, files: &Files) -> Result<()> {
-        self.write(files).context("write FRR's configuration")?;
+    /// Returns once zebra knows each of them, so that none misses a port coming up.
+    pub async fn start(&self, files: &BTreeMap<Daemon, String>) -> Result<()> {
         // From FRR 9 on, some daemons get their configuration from mgmtd.
-        let daemons = || self.frr.has(Daemon::Mgmtd).then_some(Daemon::Mgmtd).into_iter().chain(files.keys().copied());
+        let manager = Some(Daemon::Mgmtd).filter(|mgmtd| self.frr.has(*mgmtd) && self.pid(*mgmtd).is_none());
+        let daemons = || manager.into_iter().chain(files.keys().copied());
         for daemon in daemons() {
-            self.spawn(daemon)?;
+            self.write(&daemon.to_string(), files.get(&daemon).map_or("", String::as_str))?;
+            self.spawn(daemon).context(format!("start {daemon}"))?;
             if daemon == Daemon::Zebra {
                 self.await_ready(daemon).await?;
             }
@@ -50,34 +56,68 @@ impl Daemons {
         Ok(())
     }
 
-    fn write(&self, files: &Files) -> std::io::Result<()> {
+    fn write(&self, name: &str, text: &str) -> Result<()> {
         let config = self.folder.frr_config();
-        let mut owned = vec![self.folder.frr_sockets(), self.folder.frr_scratch(), config.clone()];
-        for (name, text) in
-            files.iter().map(|(daemon, text)| (daemon.to_string(), text.as_str())).chain([("vtysh".into(), "")])
-        {
+        let write = |(name, text): (&str, &str)| {
             let path = config.join(name).with_extension("conf");
             // The folder is FRR's, so whatever has this name may be a link that root must not write through.
             fs::remove_file(&path).ok();
-            std::io::Write::write_all(&mut File::create_new(&path)?, text.as_bytes())?;
-            owned.push(path);
-        }
-        let (user, group) = (self.frr.user.uid.as_raw(), self.frr.user.gid.as_raw());
-        owned.iter().try_for_each(|path| chown(path, Some(user), Some(group)))
+            let mut file = File::create_new(&path)?;
+            file.write_all(text.as_bytes())?;
+            std::os::unix::fs::fchown(file, Some(self.frr.user.uid.as_raw()), Some(self.frr.user.gid.as_raw()))
+        };
+        [(name, text), ("vtysh", "")].into_iter().try_for_each(write).context("write FRR's configuration")
     }
 
-    fn spawn(&self, daemon: Daemon) -> Result<()> {
-        let start = || -> std::io::Result<Child> {
-            let log = File::options().create(true).append(true).open(self.folder.logs().join(daemon.to_string()))?;
-            let mut command = self.frr.command(daemon);
-            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-            self.folder.daemon_view(self.namespace.clone()).apply_to(&mut command);
-            Command::from(command).spawn()
-        };
+    fn spawn(&self, daemon: Daemon) -> std::io::Result<()> {
+        for folder in [self.folder.frr_sockets(), self.folder.frr_scratch(), self.folder.frr_config()] {
+            chown(folder, Some(self.frr.user.uid.as_raw()), Some(self.frr.user.gid.as_raw()))?;
+        }
+        if daemon == Daemon::Zebra {
+            fs::remove_file(self.folder.frr_sockets().join("zserv.api")).ok();
+        }
+        let log = File::options().create(true).append(true).open(self.folder.logs().join(daemon.to_string()))?;
+        let mut command = self.frr.command(daemon);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log.try_clone()?);
+        self.folder.daemon_view(self.namespace.clone()).apply_to(&mut command);
+
         let mut children = self.children.lock();
-        let children = children.as_mut().ok_or_else(|| error!("the lab is going down"))?;
-        children.insert(daemon, start().context(format!("start {daemon}"))?);
+        let children = children.as_mut().ok_or_else(|| std::io::Error::other("the lab is going down"))?;
+        let mut child = Command::from(command).spawn()?;
+        if let Some(output) = child.stdout.take() {
+            tokio::spawn(copy_log(output, log, self.folder.name.to_string(), self.timeline.clone()));
+        }
+        children.insert(daemon, child);
         Ok(())
+    }
+
+    /// Feeds lines to vtysh, which knows the daemon that each is for. An error's path is its line.
+    pub async fn load(&self, text: &str, only: Option<Daemon>) -> Result<()> {
+        self.write("user", text)?;
+        let mut command = std::process::Command::new("vtysh");
+        command.args(only.iter().flat_map(|daemon| ["--daemon".into(), daemon.to_string()]));
+        command.args(["--inputfile", "/etc/frr/user.conf"]).stdin(Stdio::null());
+        self.folder.view(self.namespace.clone()).apply_to(&mut command);
+        let output = Command::from(command).output().await.context("run vtysh")?;
+        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let number = said.lines().find_map(|line| line.strip_prefix("line ")?.split(':').next()?.parse::<usize>().ok());
+        let Some((number, line)) = number.and_then(|number| Some((number, text.lines().nth(number.checked_sub(1)?)?)))
+        else {
+            return if output.status.success() {
+                Ok(())
+            } else {
+                Err(error!("FRR rejects the configuration: {}", said.trim()))
+            };
+        };
+        let reason = said
+            .lines()
+            .find_map(|line| line.split_once('%')?.1.split(['[', ':']).next())
+            .unwrap_or("it cannot be applied");
+        Err(error!("FRR rejects `{}`: {}", line.trim(), reason.trim()).at(&[format!("+{number}")]))
+    }
+
+    pub async fn vty(&self, daemon: Daemon) -> Result<Vty> {
+        Vty::connect(&self.folder.frr_sockets(), daemon).await
     }
 
     async fn await_ready(&self, daemon: Daemon) -> Result<()> {
@@ -92,14 +132,13 @@ impl Daemons {
     }
 
     async fn is_ready(&self, daemon: Daemon) -> bool {
-        let sockets = self.folder.frr_sockets();
-        if Vty::connect(&sockets, daemon).await.is_err() {
+        if self.vty(daemon).await.is_err() {
             return false;
         }
-        let Some(client) = daemon.client_name() else {
-            return daemon != Daemon::Zebra || sockets.join("zserv.api").exists();
+        let Some(client) = daemon.client_name().filter(|_| self.pid(Daemon::Zebra).is_some()) else {
+            return daemon != Daemon::Zebra || self.folder.frr_sockets().join("zserv.api").exists();
         };
-        let clients = async { Vty::connect(&sockets, Daemon::Zebra).await?.run("show zebra client summary").await };
+        let clients = async { self.vty(Daemon::Zebra).await?.run("show zebra client summary").await };
         clients.await.is_ok_and(|list| list.lines().any(|line| line.split_whitespace().next() == Some(client)))
     }
 
@@ -108,19 +147,42 @@ impl Daemons {
         error!("{daemon} did not start: {}", log.lines().last().unwrap_or("it logged nothing"))
     }
 
-    fn pid(&self, daemon: Daemon) -> Option<u32> {
+    pub fn pid(&self, daemon: Daemon) -> Option<u32> {
         let mut children = self.children.lock();
         let child = children.as_mut()?.get_mut(&daemon)?;
         child.try_wait().ok()?.map_or(child.id(), |_| None)
     }
 
-    pub fn status(&self) -> Vec<DaemonStatus> {
-        let daemons: Vec<Daemon> = self.children.lock().iter().flat_map(BTreeMap::keys).copied().collect();
-        daemons.into_iter().map(|daemon| DaemonStatus { name: daemon.to_string(), pid: self.pid(daemon) }).collect()
+    pub fn status(&self, daemon: Daemon) -> DaemonStatus {
+        DaemonStatus { name: daemon.to_string(), pid: self.pid(daemon) }
+    }
+
+    /// As in a crash: the daemon says no farewell.
+    pub async fn stop(&self, daemon: Daemon) {
+        let child = self.children.lock().as_mut().and_then(|children| children.remove(&daemon));
+        if let Some(mut child) = child {
+            let leftovers = self.folder.frr_scratch().join(format!("frr/{daemon}.{}", child.id().unwrap_or(0)));
+            child.kill().await.ok();
+            fs::remove_dir_all(leftovers).ok();
+        }
     }
 
     pub async fn stop_all(&self) {
         let mut children = self.children.lock().take().unwrap_or_default();
         futures::future::join_all(children.values_mut().map(Child::kill)).await;
+    }
+}
+
+async fn copy_log(output: ChildStdout, mut log: File, node: String, timeline: Arc<Timeline>) {
+    let mut lines = BufReader::new(output).split(b'\n');
+    while let Ok(Some(mut line)) = lines.next_segment().await {
+        if let Some((port, news)) = sessions::change_in(&String::from_utf8_lossy(&line)) {
+            timeline.add(EventKind::Session, format!("{node}:{port}"), news);
+        }
+        if log.metadata().is_ok_and(|file| file.len() > MOST_LOG_BYTES) {
+            log.set_len(0).ok();
+        }
+        line.push(b'\n');
+        log.write_all(&line).ok();
     }
 }

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 
+use super::cabling::Patches;
 use super::node::LiveNode;
+use super::timeline::Timeline;
 use crate::control::{LabFolder, Progress};
 use crate::engine::live::{Engine, LivePlane};
 use crate::error::{Context, Result, error};
@@ -15,12 +18,14 @@ use crate::frr::Installation;
 use crate::kernel::panel::Panel;
 use crate::kernel::ruleset::QueueMethod;
 use crate::lab::qos::Overrides;
-use crate::lab::{NodeId, Plan, Wiring};
+use crate::lab::{NodeId, Plan, Source, Wiring};
 
 pub struct Lab {
     pub folder: LabFolder,
     pub frr: Installation,
     pub panel: Panel,
+    pub patches: tokio::sync::Mutex<Patches>,
+    pub timeline: Arc<Timeline>,
     pub engine: Arc<Engine>,
     pub queueing: OnceCell<QueueMethod>,
     /// Held while the lab is changed, so that changes take turns.
@@ -33,7 +38,7 @@ pub struct Lab {
 /// A snapshot; cheap to clone, so that readers never wait for a change.
 #[derive(Clone, Default)]
 pub struct State {
-    pub file: String,
+    pub source: Arc<Source>,
     pub plan: Arc<Plan>,
     pub wiring: Arc<Wiring>,
     pub nodes: Arc<BTreeMap<NodeId, Arc<LiveNode>>>,
@@ -41,15 +46,21 @@ pub struct State {
     /// Whether packets pass through the agents.
     pub has_agents: bool,
     pub is_up: bool,
+    pub changed_at: Option<Instant>,
 }
 
 /// Tells the command that waits how far its request has got.
-pub struct Reporter(pub watch::Sender<Option<Progress>>);
+pub struct Reporter(pub Option<watch::Sender<Option<Progress>>>);
 
 impl Reporter {
+    pub fn nobody() -> Self {
+        Self(None)
+    }
+
     /// Fails once the command has gone away.
     pub fn report(&self, stage: &str, done: f64) -> Result<()> {
-        self.0.send(Some(Progress { stage: stage.into(), done })).map_err(|_| error!("interrupted"))
+        let Some(sender) = &self.0 else { return Ok(()) };
+        sender.send(Some(Progress { stage: stage.into(), done })).map_err(|_| error!("interrupted"))
     }
 }
 
@@ -57,7 +68,9 @@ impl Lab {
     pub async fn new(folder: LabFolder) -> Result<Arc<Self>> {
         let panel = Panel::create().await?;
         panel.namespace.pin(&folder.panel()).context("pin the patch panel")?;
-        Ok(Arc::new(Self {
+        let lab = Arc::new(Self {
+            patches: Default::default(),
+            timeline: Arc::default(),
             engine: Engine::start(LivePlane::new(&panel.namespace)?)?,
             frr: Installation::find()?,
             folder,
@@ -66,7 +79,15 @@ impl Lab {
             changing: tokio::sync::Mutex::default(),
             testing: tokio::sync::Mutex::default(),
             state: Mutex::default(),
-        }))
+        });
+        lab.watch_carriers()?;
+        tokio::spawn(lab.clone().watch_pauses());
+        Ok(lab)
+    }
+
+    /// The state, once `up` is done.
+    pub fn running(&self) -> Result<State> {
+        Some(self.state()).filter(|state| state.is_up).ok_or_else(|| error!("{} is still starting", self.folder.name))
     }
 
     pub fn state(&self) -> State {
@@ -89,10 +110,7 @@ impl Lab {
     /// Ends the daemons and closes the agents' sockets, so that the process can go quickly.
     pub async fn stop(&self) {
         let nodes = self.state().nodes;
-        tokio::join!(
-            self.close_agents(nodes.keys().copied()),
-            join_all(nodes.values().map(|node| node.daemons.stop_all()))
-        );
+        tokio::join!(self.close_agents(nodes.keys().copied()), join_all(nodes.values().map(|node| node.stop())));
     }
 }
 

@@ -1,15 +1,22 @@
 //! The process that owns one running lab: its daemons, its agents, and the answers to `control` requests.
 
 mod agents;
-mod build;
+mod apply;
 mod cabling;
+mod check;
 mod converge;
 mod daemons;
+mod equipment;
+mod faults;
 mod lab;
+mod neighbours;
 mod node;
 pub mod preflight;
+mod routing;
 mod server;
 mod status;
 mod testing;
+mod timeline;
+mod trace;
 
 pub use server::{launch, serve};

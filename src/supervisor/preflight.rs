@@ -14,9 +14,9 @@ pub fn require_root() -> Result<()> {
     }
 }
 
-pub fn probe_cabling() -> Result<()> {
+pub fn probe(trial: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().context("start a runtime")?;
-    runtime.block_on(features::probe_cabling())
+    runtime.block_on(trial)
 }
 
 /// Returns how packets will reach the agents, if the lab has any.
@@ -34,7 +34,13 @@ pub fn check(plan: &Plan) -> Result<Option<QueueMethod>> {
     check_neighbour_tables(plan, neighbour_limit)?;
     std::thread::scope(|scope| {
         let queueing = plan.qos.as_ref().map(|_| scope.spawn(features::probe_queueing));
-        probe_cabling()?;
+        probe(features::probe_cabling())?;
+        if !plan.segments.is_empty() {
+            probe(features::probe_evpn())?;
+        }
+        if plan.segments.iter().any(|segment| segment.tenant.is_some()) {
+            probe(features::probe_vrf())?;
+        }
         queueing.map(|probe| probe.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).transpose()
     })
 }

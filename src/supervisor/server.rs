@@ -84,7 +84,7 @@ async fn converse(lab: Arc<Lab>, stream: UnixStream) {
     let is_up = matches!(request, Request::Up { .. });
     let (sender, mut progress) = watch::channel(None);
     // Its own task, so that a change is never abandoned halfway.
-    let mut work = tokio::spawn(answer(lab.clone(), request, Reporter(sender)));
+    let mut work = tokio::spawn(answer(lab.clone(), request, Reporter(Some(sender))));
     let delivered = loop {
         tokio::select! {
             reply = &mut work => break writer.write_all(&reply.unwrap_or_default()).await.is_ok(),
@@ -113,6 +113,11 @@ async fn answer(lab: Arc<Lab>, request: Request, reporter: Reporter) -> Vec<u8> 
             lab.stop().await;
             encode(Ok(()))
         }
+        Request::Apply { source, dry_run, timeout } => encode(lab.apply(source, dry_run, timeout, &reporter).await),
+        Request::Act { action, wait } => encode(lab.act(&action, wait, &reporter).await),
+        Request::Check => encode(lab.check().await),
+        Request::Events { after, wait } => encode(Ok(lab.timeline.after(after, wait).await)),
+        Request::Trace(flow) => encode(lab.trace(flow).await),
         Request::Status => encode(lab.status().await),
         Request::Counters => encode(lab.counters().await),
         Request::Test { name, options } => encode(lab.test(&name, &options, reporter).await),

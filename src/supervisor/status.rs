@@ -16,7 +16,7 @@ impl Lab {
         let state = self.state();
         let (plan, ports) = (&state.plan, port_states(&state).await?);
         let sessions = join_all(plan.switches().map(|switch| sessions_of(&state, switch.id))).await;
-        let cables = state.wiring.links().filter(|(port, plug)| *port < plug.peer).map(|(port, plug)| CableStatus {
+        let cables = state.wiring.cables().map(|(port, plug)| CableStatus {
             a: plan.label(port),
             b: plan.label(plug.peer),
             speed_bps: plug.speed.0,
@@ -27,7 +27,7 @@ impl Lab {
             schema: SCHEMA,
             lab: self.folder.name.to_string(),
             state: if state.is_up { "running" } else { "starting" }.into(),
-            file: state.file.clone(),
+            file: state.source.file.clone(),
             supervisor_pid: std::process::id(),
             routing: plan.routing,
             queueing: self.queueing.get().filter(|_| state.has_agents).map(ToString::to_string),
@@ -35,6 +35,7 @@ impl Lab {
             slipped_wall_seconds: self.engine.slipped().as_secs_f64(),
             nodes: plan.nodes.values().map(|node| self.node_status(&state, node)).collect(),
             cables: cables.collect(),
+            faults: state.wiring.faults(plan).iter().map(|[fault, _]| fault.to_string()).collect(),
             sessions: sessions.into_iter().flatten().map(|(_, session)| session).collect(),
         })
     }
@@ -47,7 +48,12 @@ impl Lab {
             namespace: self.folder.node(&node.name).namespace_name(),
             addresses: addresses.map(|address| address.to_string()).collect(),
             asn: (node.is_switch() && state.plan.routing.uses_bgp()).then_some(node.asn),
-            daemons: state.nodes.get(&node.id).map(|live| live.daemons.status()).unwrap_or_default(),
+            daemons: state
+                .plan
+                .daemons(node)
+                .into_iter()
+                .filter_map(|daemon| Some(state.nodes.get(&node.id)?.daemons.status(daemon)))
+                .collect(),
         }
     }
 
@@ -57,7 +63,8 @@ impl Lab {
         let ports = self.engine.with(|network| {
             let report = |(id, _): (PortId, _)| {
                 let counted = if state.has_agents { network.counters(id) } else { Default::default() };
-                let report = PortReport::new(&state.plan, id, network.port(id)?, &counted);
+                let mut report = PortReport::new(&state.plan, id, network.port(id)?, &counted);
+                report.malformed_frames += state.nodes.get(&id.node)?.neighbours.malformed_on(id.port);
                 Some(match kernel.get(&id) {
                     Some(PortState { rx_packets, tx_packets, .. }) => {
                         PortReport { rx_packets: *rx_packets, tx_packets: *tx_packets, ..report }
@@ -71,7 +78,7 @@ impl Lab {
     }
 }
 
-async fn port_states(state: &State) -> Result<HashMap<PortId, PortState>> {
+pub async fn port_states(state: &State) -> Result<HashMap<PortId, PortState>> {
     let by_node = try_join_all(state.nodes.values().map(|live| live.netlink.port_states())).await?;
     let by_port = state
         .nodes

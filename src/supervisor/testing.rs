@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Handle;
 
 use super::lab::{Lab, Reporter};
 use crate::engine::Network;
 use crate::engine::live::LivePlane;
-use crate::error::{Context, Result, error};
+use crate::error::{Context, Result};
 use crate::kernel::loss_counters::{self, LossCounts};
 use crate::kernel::softirq;
 use crate::lab::qos::Overrides;
-use crate::lab::{NodeId, Wiring};
-use crate::report::Outcome;
-use crate::scenario::{self, Fabric, Options, Scenario};
+use crate::lab::{Action, NodeId, Wiring};
+use crate::report::{EventKind, Outcome};
+use crate::scenario::{self, Fabric, Options, Pace, Scenario};
 
 impl Lab {
     pub async fn test(self: &Arc<Self>, name: &str, options: &Options, reporter: Reporter) -> Result<Outcome> {
@@ -20,28 +23,26 @@ impl Lab {
             reporter.report("waiting for another test", 0.0)?;
         }
         let _testing = self.testing.lock().await;
-        let state = self.state();
-        if !state.is_up {
-            return Err(error!("{} is still starting", self.folder.name));
-        }
+        let state = self.running()?;
         let scenario = Scenario::new(&state.plan, name, options)?;
         // A lab without `qos:` has agents for as long as the test lasts.
         let borrows_agents = !state.has_agents;
         if borrows_agents {
-            self.set_agents(true).await?;
+            self.lend_agents(true).await?;
         }
-        let mut fabric = LiveFabric { lab: self.clone(), reporter };
+        let mut fabric = LiveFabric { lab: self.clone(), reporter, runtime: Handle::current() };
         let (done, outcome) = tokio::sync::oneshot::channel();
         let thread = std::thread::Builder::new().name("test".into()).spawn(move || {
             softirq::pin_thread_if_deferred();
-            let free_run = fabric.lab.engine.run_freely();
+
             let outcome = scenario::run(&state.plan, &scenario, &mut fabric);
-            drop(free_run);
+            fabric.lab.engine.set_slowdown(state.plan.slowdown);
+            fabric.lab.engine.set_free(false);
             done.send(outcome).ok();
         });
         let outcome = outcome.await;
         if borrows_agents {
-            self.set_agents(false).await?;
+            self.lend_agents(false).await?;
         }
         thread.context("start the test's thread")?;
         outcome.context("finish the test")?
@@ -51,6 +52,7 @@ impl Lab {
 struct LiveFabric {
     lab: Arc<Lab>,
     reporter: Reporter,
+    runtime: Handle,
 }
 
 impl Fabric for LiveFabric {
@@ -62,6 +64,35 @@ impl Fabric for LiveFabric {
 
     fn wiring(&self) -> Wiring {
         Wiring::clone(&self.lab.state().wiring)
+    }
+
+    fn act(&mut self, action: &Action) -> Result<()> {
+        self.runtime.block_on(self.lab.take_step(action))
+    }
+
+    fn set_wiring(&mut self, wiring: Wiring) -> Result<()> {
+        self.runtime.block_on(async {
+            let _changing = self.lab.changing.lock().await;
+            self.lab.timeline.add(EventKind::Change, "", "undo the test's faults");
+            self.lab.set_wiring(wiring).await
+        })
+    }
+
+    fn await_routes(&mut self) -> Result<()> {
+        const PATIENCE: Duration = Duration::from_secs(30);
+        self.runtime.block_on(self.lab.converge(Instant::now() + PATIENCE, &Reporter::nobody()))
+    }
+
+    fn set_pace(&mut self, pace: Pace) -> Result<()> {
+        if let Pace::Wall { slowdown } = pace {
+            self.lab.engine.set_slowdown(slowdown);
+        }
+        self.lab.engine.set_free(pace == Pace::Free);
+        Ok(())
+    }
+
+    fn slipped(&self) -> Duration {
+        self.lab.engine.slipped()
     }
 
     fn set_overrides(&mut self, overrides: Overrides) {

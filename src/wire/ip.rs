@@ -12,6 +12,8 @@ pub const UDP: u8 = 17;
 const TCP: u8 = 6;
 pub const UDP_HEADER: usize = 8;
 pub const VXLAN_PORT: u16 = 4789;
+/// The outer IP, UDP and VXLAN headers, and the inner Ethernet one.
+pub const VXLAN_OVERHEAD: u16 = 50;
 
 /// Generated packets are never fragmented, so one identification serves for all (RFC 6864).
 const IDENTIFICATION: u16 = 1;
@@ -135,6 +137,20 @@ pub fn write_udp_headers(packet: &mut [u8], from: SocketAddr, to: SocketAddr, cl
         _ => unreachable!("both ends of a flow are resolved in one address family"),
     }
     udp_bytes.copy_from_slice(&udp.to_bytes());
+}
+
+/// A packet of `length` bytes that ends in `marker`. It takes its flow's path, but a wrong checksum keeps it
+/// from the program at the other end.
+pub fn decoy([from, to]: [SocketAddr; 2], tcp: bool, class: TrafficClass, marker: &[u8], length: usize) -> Vec<u8> {
+    let mut packet = [&vec![0; length - marker.len()], marker].concat();
+    write_udp_headers(&mut packet, from, to, class);
+    let checksum = usize::from(udp_overhead(to.ip())) - 1;
+    packet[checksum] ^= 1;
+    if tcp {
+        // The kernel mends the IPv4 header's checksum as it sends.
+        packet[if to.is_ipv4() { 9 } else { 6 }] = TCP;
+    }
+    packet
 }
 
 #[cfg(test)]

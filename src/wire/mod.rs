@@ -2,6 +2,7 @@
 
 pub mod datagram;
 pub mod ip;
+pub mod lldp;
 pub mod pfc;
 
 use std::fmt;

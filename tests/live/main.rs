@@ -4,7 +4,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod apply;
+mod bundled;
+mod evpn;
+mod faults;
 mod incast;
 mod lifecycle;
 mod programs;
+mod relink;
 mod routing;

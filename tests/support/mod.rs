@@ -78,6 +78,11 @@ pub fn list(value: &Value) -> &[Value] {
     value.as_array().unwrap_or_else(|| panic!("{value} is not a list"))
 }
 
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
 /// The entry for `leaf1:eth2` among a report's ports.
 #[track_caller]
 pub fn port<'a>(report: &'a Value, label: &str) -> &'a Value {
@@ -202,6 +207,40 @@ impl Lab {
 
     pub fn pings(&self, from: &str, to: &str) -> bool {
         self.run(&format!("exec {from} -- ping -c 1 -W 1 {to}")).status == 0
+    }
+
+    pub fn vtysh(&self, node: &str, commands: &[&str]) -> String {
+        Run::of(self.command(&format!("exec {node} -- vtysh")).args(commands.iter().flat_map(|line| ["-c", line]))).ok()
+    }
+
+    pub fn next_hops(&self, node: &str, prefix: &str) -> usize {
+        self.sh(node, &format!("ip route show {prefix}"))
+            .ok()
+            .lines()
+            .filter(|line| line.contains(" via ") && !line.contains("linkdown"))
+            .count()
+    }
+
+    /// Rewrites the lab's file and applies it.
+    pub fn apply(&self, text: &str, flags: &str) -> Run {
+        self.file.write(text);
+        self.run(&format!("apply {} {flags}", self.file.path()))
+    }
+
+    /// What `check` finds, as `kind place`.
+    pub fn differences(&self) -> Vec<String> {
+        let found = self.run("check --json").json();
+        list(&found["differences"])
+            .iter()
+            .map(|one| format!("{} {}", text(&one["kind"]), text(&one["place"])))
+            .collect()
+    }
+
+    /// Runs the commands that `check` prints.
+    pub fn mend(&self) {
+        for line in self.run("check").exits(1).out.lines().filter_map(|line| line.split_once("mend     labctl ")) {
+            labctl(line.1).ok();
+        }
     }
 
     /// The supervisor's, then every daemon's.

@@ -21,8 +21,8 @@ use crate::kernel::frames::FrameSocket;
 use crate::kernel::inbox::Inbox;
 use crate::kernel::nfqueue::{Held, Notice, Queue, Verdict};
 use crate::kernel::softirq::Barrier;
-use crate::kernel::{Namespace, ifindex};
-use crate::lab::{Node, NodeId, Plan, PortId, PortNo};
+use crate::kernel::{Namespace, classic_bpf, ifindex};
+use crate::lab::{Node, NodeId, Plan, PortId, PortNo, PortUse};
 use crate::model::{DropReason, Kind, Packet};
 use crate::traffic::StreamPlan;
 use crate::units::Dscp;
@@ -40,15 +40,26 @@ pub struct Sockets {
     queue: Queue,
     pauses: FrameSocket,
     is_host: bool,
+    has_bridges: bool,
 }
 
 impl Sockets {
     pub fn open(namespace: &Arc<Namespace>, node: &Node) -> Result<Self> {
+        // A bridge swallows pause frames before a socket for their EtherType sees them.
+        let has_bridges = has_bridges(node);
+        let pauses = || match has_bridges {
+            true => FrameSocket::tap(&classic_bpf::of_ether_type(pfc::ETHER_TYPE)),
+            false => FrameSocket::open(pfc::ETHER_TYPE),
+        };
         let (queue, pauses) = namespace
-            .run(|| Ok((Queue::open()?, FrameSocket::open(pfc::ETHER_TYPE)?)))
+            .run(|| Ok((Queue::open()?, pauses()?)))
             .context(format!("open the agent's sockets in {}", node.name))?;
-        Ok(Self { namespace: namespace.clone(), queue, pauses, is_host: !node.is_switch() })
+        Ok(Self { namespace: namespace.clone(), queue, pauses, is_host: !node.is_switch(), has_bridges })
     }
+}
+
+fn has_bridges(node: &Node) -> bool {
+    node.ports_for(PortUse::Bridged).next().is_some()
 }
 
 pub struct LivePlane {
@@ -80,8 +91,8 @@ impl LivePlane {
         })
     }
 
-    pub fn is_attached(&self, node: NodeId) -> bool {
-        self.nodes.contains_key(&node)
+    pub fn has_sockets_for(&self, node: &Node) -> bool {
+        self.nodes.get(&node.id).is_some_and(|sockets| sockets.has_bridges || !has_bridges(node))
     }
 
     pub fn attach(&mut self, node: NodeId, sockets: Sockets) -> Result<()> {
@@ -144,9 +155,10 @@ impl LivePlane {
     fn read_pauses(&mut self, node: NodeId) {
         let Self { nodes, sightings, strays, inbox, .. } = self;
         let Some(sockets) = nodes.get(&node) else { return };
-        sockets.pauses.receive(inbox, |device, bytes| {
-            let Some(at) = ifindex::port_of(device).map(|port| node.port(port)) else { return };
-            match MacControl::parse(bytes) {
+        sockets.pauses.receive(inbox, |message| {
+            let Some(at) = ifindex::port_of(message.device).filter(|_| !message.is_outgoing) else { return };
+            let at = node.port(at);
+            match MacControl::parse(message.bytes) {
                 Ok(MacControl::Pfc(frame)) if sightings.saw_pause(at, &frame) => {}
                 other => strays.push(Stray::MacControl(at, other)),
             }
@@ -244,7 +256,7 @@ impl Plane for LivePlane {
     fn send_pause(&mut self, from: PortId, to: PortId, frame: &PfcFrame) {
         if let Some(sockets) = self.nodes.get(&from.node) {
             // A frame that cannot be sent never arrives, which the receiver's count shows.
-            sockets.pauses.send(ifindex::of_port(from.port), &frame.emit(from.mac())).ok();
+            sockets.pauses.send(ifindex::of_port(from.port), pfc::ETHER_TYPE, &frame.emit(from.mac())).ok();
         }
         self.sightings.expect_pause(to, *frame);
     }

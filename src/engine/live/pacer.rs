@@ -109,6 +109,11 @@ impl Engine {
         result
     }
 
+    /// Reads the network without moving its clock.
+    pub fn peek<R>(&self, look: impl FnOnce(&Network<LivePlane>) -> R) -> R {
+        look(&self.network.lock())
+    }
+
     fn set_clock(&self, change: impl FnOnce(&mut Clock)) {
         self.with(|network| {
             let mut clock = self.clock.lock();
@@ -127,17 +132,8 @@ impl Engine {
         self.clock.lock().slipped
     }
 
-    /// Hands the clock to the caller, until the guard is dropped.
-    pub fn run_freely(self: &Arc<Self>) -> FreeRun {
-        self.set_clock(|clock| clock.is_free = true);
-        FreeRun(self.clone())
-    }
-}
-
-pub struct FreeRun(Arc<Engine>);
-
-impl Drop for FreeRun {
-    fn drop(&mut self) {
-        self.0.set_clock(|clock| clock.is_free = false);
+    /// A free clock moves only when its holder moves it.
+    pub fn set_free(&self, is_free: bool) {
+        self.set_clock(|clock| clock.is_free = is_free);
     }
 }

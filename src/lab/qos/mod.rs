@@ -1,11 +1,13 @@
 //! QoS as the agents use it: the layers of a lab file folded into one value per node and per port.
 
 mod check;
+mod gaps;
 mod headroom;
 
 use std::sync::Arc;
 
 pub use check::{TEST, check};
+pub use gaps::gaps;
 
 use super::spec::{NodeSpec, QosSpec, Schedule, TestSpec};
 use super::{Node, Plan, Port, PortNo};

@@ -21,6 +21,11 @@ macro_rules! keywords {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum $name { $($(#[$variant_meta])* $variant,)+ }
 
+        impl $name {
+            #[allow(dead_code, reason = "only some of these enums are ever listed")]
+            pub const WORDS: &[&str] = &[$($word),+];
+        }
+
         impl std::str::FromStr for $name {
             type Err = String;
 

@@ -2,6 +2,7 @@
 
 mod forms;
 mod qos;
+mod routing;
 mod test;
 mod topology;
 
@@ -11,7 +12,8 @@ use serde::Deserialize;
 pub(crate) use forms::keywords;
 pub use forms::{Auto, OneOrMany, UniqueMap};
 pub use qos::{QosSpec, Schedule};
-pub use test::{Bound, FlowSpec, Metric, Paths, TestSpec};
+pub use routing::{BfdSpec, BorderSpec, Daemon, Routing, SegmentSpec};
+pub use test::{Bound, FlowSpec, Metric, Paths, TestKind, TestSpec};
 pub use topology::{ClosSpec, LinkSpec, NodeSpec, Role};
 
 use super::Name;
@@ -30,6 +32,10 @@ pub struct LabSpec {
     pub links: Vec<LinkSpec>,
     #[serde(default)]
     pub routing: Routing,
+    pub bfd: Option<BfdSpec>,
+    pub border: Option<BorderSpec>,
+    #[serde(default)]
+    pub segments: UniqueMap<Name, SegmentSpec>,
     #[serde(default)]
     pub ipv6: bool,
     pub speed: Option<BitRate>,
@@ -40,14 +46,4 @@ pub struct LabSpec {
     pub qos: Option<QosSpec>,
     #[serde(default)]
     pub tests: IndexMap<Name, TestSpec>,
-}
-
-keywords! {
-    #[derive(Default)]
-    pub enum Routing ("routing protocol") {
-        #[default]
-        Bgp = "bgp",
-        Ospf = "ospf",
-        Static = "static",
-    }
 }

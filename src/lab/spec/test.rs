@@ -6,13 +6,17 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 use super::{NodeSpec, OneOrMany, QosSpec, UniqueMap, keywords};
-use crate::lab::{Name, PortRef};
+use crate::lab::{Action, Name, PortRef};
 use crate::units::{BitRate, Bytes, Dscp, Ratio, Time, serde_as_text};
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct TestSpec {
     pub description: String,
+    pub kind: Option<TestKind>,
+    pub events: UniqueMap<Time, OneOrMany<Action>>,
+    pub faults: OneOrMany<Action>,
+    pub probe_interval: Option<Time>,
     pub flows: Vec<FlowSpec>,
     pub duration: Option<Time>,
     pub packet_size: Option<Bytes>,
@@ -23,7 +27,7 @@ pub struct TestSpec {
 }
 
 /// Traffic from each of `from` to each of `to`.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct FlowSpec {
     pub from: OneOrMany<PortRef>,
@@ -41,6 +45,16 @@ pub struct FlowSpec {
     pub ipv6: bool,
     #[serde(default)]
     pub expect: UniqueMap<Metric, Bound>,
+}
+
+keywords! {
+    /// A test that chooses its own flows unless it is given some. Every lab has one of each, under this name.
+    pub enum TestKind ("kind of test") {
+        Incast = "incast",
+        Reachability = "reachability",
+        Ecmp = "ecmp",
+        Convergence = "convergence",
+    }
 }
 
 keywords! {
@@ -66,6 +80,8 @@ keywords! {
         Fairness = "fairness",
         LatencyP50 = "latency_p50",
         LatencyP99 = "latency_p99",
+        Imbalance = "imbalance",
+        Outage = "outage",
     }
 }
 
@@ -73,29 +89,29 @@ impl Metric {
     /// Reads a bound's quantity in this figure's base unit: packets, a share, bits per second or seconds.
     pub fn read(self, text: &str) -> Result<f64, String> {
         match self {
-            Self::Loss | Self::ReceiverBusy | Self::Fairness => match text.parse()? {
+            Self::Loss | Self::ReceiverBusy | Self::Fairness | Self::Imbalance => match text.parse()? {
                 Ratio(share) if share <= 1.0 => Ok(share),
                 _ => Err(format!("`{text}` is unclear: {self} is a share, such as 0.3 or 30%")),
             },
             Self::Goodput if text == "0" => Ok(0.0),
             Self::Goodput => text.parse().map(|rate: BitRate| rate.0 as f64),
-            Self::LatencyP50 | Self::LatencyP99 => text.parse().map(Time::as_seconds),
+            Self::LatencyP50 | Self::LatencyP99 | Self::Outage => text.parse().map(Time::as_seconds),
             _ => text.replace('_', "").parse().map(|n: u64| n as f64).map_err(|_| format!("`{text}` is not a count")),
         }
     }
 
     pub fn show(self, value: f64) -> String {
         match self {
-            Self::Loss | Self::ReceiverBusy => format!("{:.2}%", value * 100.0),
+            Self::Loss | Self::ReceiverBusy | Self::Imbalance => format!("{:.2}%", value * 100.0),
             Self::Fairness => format!("{value:.3}"),
             Self::Goodput => BitRate(value as u64).rounded(),
-            Self::LatencyP50 | Self::LatencyP99 => Time((value * 1e12) as u64).rounded(),
+            Self::LatencyP50 | Self::LatencyP99 | Self::Outage => Time((value * 1e12) as u64).rounded(),
             _ => format!("{value}"),
         }
     }
 
     pub fn applies_to_a_flow(self) -> bool {
-        !matches!(self, Self::PauseFrames | Self::ReceiverBusy | Self::Fairness)
+        !matches!(self, Self::PauseFrames | Self::ReceiverBusy | Self::Fairness | Self::Imbalance | Self::Outage)
     }
 }
 

@@ -20,11 +20,21 @@ pub struct ClosSpec {
     pub server_speed: Option<BitRate>,
     pub length: Option<Metres>,
     pub server_length: Option<Metres>,
+    /// Cables between each leaf and each spine.
+    pub uplinks: Option<u32>,
+    #[serde(default)]
+    pub dual_homed: bool,
+    pub rails: Option<u32>,
+    /// With pods, `spines` and `leaves` count those of one pod.
+    pub pods: Option<u32>,
+    pub super_spines: Option<u32>,
+    pub planes: Option<u32>,
 }
 
 keywords! {
     pub enum Role ("role") {
-        Spine = "spine",
+        SuperSpine = "super_spine" | "super-spine" | "superspine",
+Spine = "spine",
         Leaf = "leaf",
         Switch = "switch" | "router",
         Host = "host" | "server",
@@ -39,6 +49,10 @@ pub struct NodeSpec {
     pub description: String,
     pub asn: Option<u32>,
     pub loopback: Option<Ipv4Addr>,
+    /// FRR configuration to add to the generated one.
+    pub frr: Option<String>,
+    /// FRR configuration to use in its place.
+    pub frr_config: Option<String>,
     pub qos: Option<QosSpec>,
     pub ports: UniqueMap<PortNo, PortSpec>,
 }

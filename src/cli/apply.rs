@@ -1,0 +1,42 @@
+use std::path::PathBuf;
+
+use super::output::{self, ProgressBar};
+use super::{Global, Verdict, input};
+use crate::control::{Client, Registry, Request};
+use crate::error::Result;
+use crate::report::Applied;
+use crate::units::Time;
+
+#[derive(clap::Args)]
+pub struct Args {
+    file: PathBuf,
+    /// Only show what would change
+    #[arg(long)]
+    dry_run: bool,
+    /// How long routing may take to converge
+    #[arg(long, default_value = "60s", value_name = "TIME")]
+    timeout: Time,
+}
+
+pub fn run(global: &Global, args: Args) -> Result<Verdict> {
+    let mut source = input::read(&args.file)?;
+    let name = source.parse()?.name;
+    source.file = std::path::absolute(&args.file).map_or(source.file, |path| path.display().to_string());
+    let folder = match &global.lab {
+        None => Registry::find(Some(name.as_str())).or_else(|missing| Registry::find(None).map_err(|_| missing))?,
+        Some(_) => global.folder()?,
+    };
+    let ask = |dry_run: bool| -> Result<Applied> {
+        let mut bar = ProgressBar::default();
+        Client::connect(&folder)?
+            .ask(&Request::Apply { source: source.clone(), dry_run, timeout: args.timeout }, |progress| {
+                bar.show(progress)
+            })
+    };
+    let preview = ask(true)?;
+    if args.dry_run {
+        return global.print(&preview);
+    }
+    preview.overwritten.iter().for_each(|edit| output::note(format!("about to overwrite what was typed into {edit}")));
+    global.print(&ask(false)?)
+}

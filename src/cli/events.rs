@@ -1,0 +1,35 @@
+use std::io::Write;
+
+use super::{Global, Verdict};
+use crate::control::Request;
+use crate::error::Result;
+use crate::report::{EventKind, Events};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Go on printing events as they happen
+    #[arg(long, short)]
+    follow: bool,
+    /// Only these kinds: change, carrier, session, pause
+    #[arg(long, value_delimiter = ',')]
+    kind: Vec<EventKind>,
+}
+
+pub fn run(global: &Global, args: Args) -> Result<Verdict> {
+    let mut after = 0;
+    loop {
+        let mut news: Events = global.ask(&Request::Events { after, wait: args.follow })?;
+        after = news.events.last().map_or(after, |event| event.number);
+        news.events.retain(|event| args.kind.is_empty() || args.kind.contains(&event.kind));
+        if !args.follow {
+            return global.print(&news);
+        }
+        let lines = || {
+            news.events.iter().filter_map(|event| serde_json::to_string(event).ok()).map(|line| line + "\n").collect()
+        };
+        let text: String = if global.json { lines() } else { super::output::tamed(&news) };
+        if std::io::stdout().write_all(text.as_bytes()).is_err() {
+            return Ok(Verdict::Passed);
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! What `relink`, `fault` and `apply` report.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Changed {
+    pub schema: u32,
+    pub action: String,
+    /// With `--wait`.
+    pub converged_wall_seconds: Option<f64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Applied {
+    pub schema: u32,
+    pub dry_run: bool,
+    pub changes: Vec<String>,
+    pub overwritten: Vec<HandEdit>,
+    pub converged_wall_seconds: Option<f64>,
+}
+
+/// A command that a user typed into a node, after the lines that open its block.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HandEdit {
+    pub node: String,
+    pub lines: Vec<String>,
+}
+
+impl fmt::Display for HandEdit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.node, self.lines.join(" > "))
+    }
+}
+
+impl fmt::Display for Changed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.converged_wall_seconds {
+            Some(seconds) => writeln!(f, "{}: converged in {seconds:.3} s", self.action),
+            None => writeln!(f, "{}: done", self.action),
+        }
+    }
+}
+
+impl fmt::Display for Applied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.changes.iter().try_for_each(|change| writeln!(f, "{change}"))?;
+        self.overwritten.iter().try_for_each(|edit| writeln!(f, "overwrite what was typed into {edit}"))?;
+        match self.converged_wall_seconds {
+            _ if self.changes.is_empty() && self.overwritten.is_empty() => {
+                writeln!(f, "the lab matches the file already")
+            }
+            Some(seconds) => writeln!(f, "applied, and converged in {seconds:.2} s"),
+            None => writeln!(f, "dry run: nothing was changed"),
+        }
+    }
+}

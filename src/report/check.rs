@@ -1,0 +1,67 @@
+//! What `labctl check` reports.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::counted;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Inspection {
+    pub schema: u32,
+    pub lab: String,
+    pub passed: bool,
+    pub cables: usize,
+    pub differences: Vec<Difference>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Difference {
+    pub kind: DifferenceKind,
+    pub place: String,
+    pub planned: String,
+    pub found: String,
+    /// The command that mends it.
+    pub mend: Option<String>,
+}
+
+crate::lab::spec::keywords! {
+    pub enum DifferenceKind ("kind of difference") {
+        Fault = "fault",
+        Cable = "cable",
+        Daemon = "daemon",
+        Session = "session",
+        Route = "route",
+        Mtu = "mtu",
+        Lossless = "lossless",
+    }
+}
+
+impl Difference {
+    pub fn new(kind: DifferenceKind, place: impl ToString, planned: impl ToString, found: impl ToString) -> Self {
+        Self { kind, place: place.to_string(), planned: planned.to_string(), found: found.to_string(), mend: None }
+    }
+
+    pub fn mended_by(self, arguments: impl fmt::Display) -> Self {
+        Self { mend: Some(format!("labctl {arguments}")), ..self }
+    }
+}
+
+impl fmt::Display for Inspection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.passed {
+            return writeln!(
+                f,
+                "{} matches its plan: {} heard by LLDP; sessions, routes, MTUs and QoS agree",
+                self.lab,
+                counted(self.cables, "cable")
+            );
+        }
+        writeln!(f, "{} has {} from its plan", self.lab, counted(self.differences.len(), "difference"))?;
+        for Difference { kind, place, planned, found, mend } in &self.differences {
+            writeln!(f, "\n{kind} {place}\n  planned  {planned}\n  found    {found}")?;
+            mend.iter().try_for_each(|command| writeln!(f, "  mend     {command}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,224 @@
+//! Takes the lab from one plan to another; `up` starts from the empty one. Cables go in last, because daemons that
+//! start with their cables in lose a second to a session that flaps.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use futures::future::join_all;
+
+use super::daemons::Daemons;
+use super::equipment::Equipment;
+use super::lab::{Lab, Reporter, State, blocking};
+use super::node::LiveNode;
+use super::preflight;
+use super::routing::{HandEdits, Printed, Routing};
+use crate::control::{self, NodeFolder};
+use crate::error::{Context, Result, error};
+use crate::frr::config::{self, Config};
+use crate::kernel::Namespace;
+use crate::kernel::ruleset::QueueMethod;
+use crate::lab::{Node, NodeId, Plan, Source, Wiring, changes};
+use crate::report::{Applied, EventKind, HandEdit, SCHEMA, Status};
+use crate::scenario;
+use crate::units::Time;
+
+impl Lab {
+    pub async fn up(
+        self: &Arc<Self>,
+        source: Source,
+        queueing: Option<QueueMethod>,
+        timeout: Time,
+        reporter: &Reporter,
+    ) -> Result<Status> {
+        let deadline = Instant::now() + timeout.as_duration();
+        let changing = self.changing.lock().await;
+        if let Some(method) = queueing {
+            self.queueing.set(method).ok();
+        }
+        let plan = Arc::new(scenario::load(&source, None)?);
+        let source = Arc::new(source);
+        self.move_to(&source, &plan, Wiring::planned(&plan), Some(BTreeMap::new()), reporter).await?;
+        drop(changing);
+        self.converge(deadline, reporter).await?;
+        self.update(|state| state.is_up = true);
+        eprintln!("{} is up", plan.name);
+        self.status().await
+    }
+
+    pub async fn apply(
+        self: &Arc<Self>,
+        source: Source,
+        dry_run: bool,
+        timeout: Time,
+        reporter: &Reporter,
+    ) -> Result<Applied> {
+        let (_testing, changing) = (self.testing.lock().await, self.changing.lock().await);
+        let old = self.running()?;
+        let plan = Arc::new(scenario::load(&source, Some(&old.plan))?);
+        if plan.name != old.plan.name {
+            let problem = error!("this file describes the lab {}, not {}", plan.name, old.plan.name);
+            return Err(source.locate(problem.at(&["name"])));
+        }
+        let checked = plan.clone();
+        blocking(move || preflight::check(&checked)).await?;
+        let printed = self.try_user_configs(&old, &plan).await.map_err(|error| source.locate(error))?;
+        let changes = changes::between(&old.plan, &old.wiring, &plan);
+        let mut applied = Applied {
+            schema: SCHEMA,
+            dry_run,
+            changes,
+            overwritten: hand_edits(&old).await,
+            converged_wall_seconds: None,
+        };
+        if dry_run {
+            return Ok(applied);
+        }
+
+        let started = Instant::now();
+        self.timeline.add(EventKind::Change, "", format!("apply {}", source.file));
+        applied.overwritten.iter().for_each(|edit| eprintln!("overwriting {edit}"));
+        let unstoppable = Reporter::nobody();
+        if let Err(error) =
+            self.move_to(&Arc::new(source), &plan, Wiring::planned(&plan), Some(printed), &unstoppable).await
+        {
+            let restored = self.move_to(&old.source, &old.plan, Wiring::clone(&old.wiring), None, &unstoppable).await;
+            return Err(error.help(restored.map_or_else(
+                |failure| format!("going back failed too: {failure}"),
+                |()| "the lab is as it was".into(),
+            )));
+        }
+        drop(changing);
+        self.converge(started + timeout.as_duration(), reporter)
+            .await
+            .map_err(|error| error.prefixed("the file is applied"))?;
+        applied.converged_wall_seconds = Some(started.elapsed().as_secs_f64());
+        Ok(applied)
+    }
+
+    /// Without `printed`, hand edits stay.
+    async fn move_to(
+        self: &Arc<Self>,
+        source: &Arc<Source>,
+        plan: &Arc<Plan>,
+        wiring: Wiring,
+        printed: Option<BTreeMap<NodeId, Printed>>,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        self.rewire(self.state().wiring.lasting_into(&wiring)).await?;
+        std::fs::write(self.folder.hosts(), hosts_file(plan)).context("write the hosts file")?;
+        std::fs::write(self.folder.origin(), &source.file).context("note the lab file's path")?;
+        let gone: Vec<NodeId> = self.state().nodes.keys().filter(|id| !plan.nodes.contains_key(id)).copied().collect();
+        join_all(gone.into_iter().map(|id| self.remove_node(id))).await.into_iter().collect::<Result<()>>()?;
+
+        let built = self.build_nodes(plan, &wiring, printed, reporter).await;
+        built.map_err(|error| if error.path.is_empty() { error } else { source.locate(error) })?;
+        self.engine.set_slowdown(plan.slowdown);
+        self.update_agents(|state| (state.plan, state.source) = (plan.clone(), source.clone()));
+        self.set_agents(plan.qos.is_some()).await?;
+        reporter.report("plugging cables", 0.0)?;
+        self.rewire(wiring).await
+    }
+
+    /// Waits for every node even after one has failed, so that nothing is still being made during a rollback.
+    async fn build_nodes(
+        self: &Arc<Self>,
+        plan: &Arc<Plan>,
+        wiring: &Wiring,
+        mut printed: Option<BTreeMap<NodeId, Printed>>,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        let (mut configs, built) = (config::render(plan, wiring), AtomicUsize::new(0));
+        let tasks = plan.nodes.keys().map(|id| {
+            let (lab, plan, id, config) = (self.clone(), plan.clone(), *id, configs.remove(id).unwrap_or_default());
+            let edits = printed.as_mut().map_or(HandEdits::Keep, |printed| HandEdits::Overwrite(printed.remove(&id)));
+            tokio::spawn(async move {
+                let node = plan.node(id);
+                lab.build_node(&plan, node, &config, edits).await.map_err(|error| in_node(error, node))
+            })
+        });
+        let counted = tasks.map(async |task| {
+            task.await.context("build a node")??;
+            reporter
+                .report("starting nodes", (built.fetch_add(1, Ordering::Relaxed) + 1) as f64 / plan.nodes.len() as f64)
+        });
+        join_all(counted).await.into_iter().collect()
+    }
+
+    async fn build_node(&self, plan: &Plan, node: &Node, config: &Config, edits: HandEdits) -> Result<()> {
+        let live = match self.state().nodes.get(&node.id) {
+            Some(live) => live.clone(),
+            None => Arc::new(LiveNode::create(self, node).await?),
+        };
+        self.update(|state| drop(Arc::make_mut(&mut state.nodes).insert(node.id, live.clone())));
+        live.neighbours.describe(plan, node);
+        live.equipment.lock().await.change_to(&Equipment::of(plan, node), &live.netlink, &self.panel).await?;
+        live.routing.lock().await.follow(config, edits).await
+    }
+
+    async fn remove_node(&self, id: NodeId) -> Result<()> {
+        let live = self.state().nodes[&id].clone();
+        self.update(|state| drop(Arc::make_mut(&mut state.nodes).remove(&id)));
+        tokio::join!(live.stop(), self.close_agents([id].into_iter()));
+        // Left to the namespace, its ports would go only later, and keep a new node from using their indexes.
+        live.equipment.lock().await.change_to(&Equipment::default(), &live.netlink, &self.panel).await?;
+        blocking(move || control::remove_node(&live.folder)).await
+    }
+
+    /// Loads each changed configuration that has a user's lines into daemons of a scratch node. So a bad line is
+    /// found before the lab is touched, and FRR says what the result must look like.
+    async fn try_user_configs(&self, old: &State, plan: &Plan) -> Result<BTreeMap<NodeId, Printed>> {
+        let mut printed = BTreeMap::new();
+        for (id, config) in config::render(plan, &Wiring::planned(plan)) {
+            let running = match old.nodes.get(&id) {
+                Some(live) => live.routing.lock().await.config().clone(),
+                None => Config::default(),
+            };
+            if config != running && (config.user.is_given() || running.user.is_given()) {
+                let folder = self.folder.scratch_node(&plan.node(id).name);
+                let tried = self.try_config(&folder, &config).await;
+                blocking(move || control::remove_node(&folder)).await?;
+                printed.insert(id, tried.map_err(|error| in_node(error, plan.node(id)))?);
+            }
+        }
+        Ok(printed)
+    }
+
+    async fn try_config(&self, folder: &NodeFolder, config: &Config) -> Result<Printed> {
+        let namespace = Arc::new(Namespace::create().context("create a network namespace")?);
+        folder.create_unnamed(&namespace)?;
+        let daemons = Arc::new(Daemons::new(self.frr.clone(), folder.clone(), namespace, Arc::default()));
+        let mut routing = Routing::new(daemons.clone());
+        let loaded = routing.follow(config, HandEdits::Keep).await;
+        daemons.stop_all().await;
+        loaded.map(|()| routing.baseline().clone())
+    }
+}
+
+fn in_node(error: crate::error::Error, node: &Node) -> crate::error::Error {
+    let error = error.prefixed(&node.name);
+    if error.path.is_empty() { error } else { error.at(&["nodes", node.name.as_str()]) }
+}
+
+async fn hand_edits(state: &State) -> Vec<HandEdit> {
+    let of_node = async |live: &Arc<LiveNode>| {
+        let edits = live.routing.lock().await.hand_edits().await;
+        edits.into_iter().map(|lines| HandEdit { node: live.folder.name.to_string(), lines }).collect::<Vec<_>>()
+    };
+    join_all(state.nodes.values().map(of_node)).await.concat()
+}
+
+/// Makes node names resolve inside every node: `server2` to IPv4, and `server2.v6` to IPv6.
+fn hosts_file(plan: &Plan) -> String {
+    let mut text = String::from("127.0.0.1 localhost\n::1 localhost\n");
+    for node in plan.nodes.values() {
+        for (ipv6, suffix) in [(false, ""), (true, ".v6")] {
+            if let Some(address) = plan.address_of(node, ipv6) {
+                writeln!(text, "{address} {}{suffix}", node.name).ok();
+            }
+        }
+    }
+    text
+}

@@ -1,0 +1,144 @@
+//! What a node has in the kernel, as a set. To change a node is to remove and add the difference.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+use crate::error::Result;
+use crate::kernel::ifindex;
+use crate::kernel::links::Netlink;
+use crate::kernel::panel::Panel;
+use crate::kernel::routes::HostRoute;
+use crate::lab::{Node, NodeId, Plan, PortId, PortNo, PortUse, Segment, Tenant, limits};
+use crate::wire::Mac;
+
+/// An item depends only on kinds above it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Item {
+    Port(PortId),
+    Mtu { device: u32, mtu: u16 },
+    Vrf(Tenant),
+    Bridge(u32),
+    Mac { device: u32, mac: Mac },
+    Tunnel { bridge: u32, vni: u32, local: Ipv4Addr },
+    Member { device: u32, controller: u32 },
+    Address { device: u32, address: IpNet },
+    Route(HostRoute),
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Equipment(BTreeSet<Item>);
+
+impl Equipment {
+    pub fn of(plan: &Plan, node: &Node) -> Self {
+        let mut wanted = Self::default();
+        wanted.address(ifindex::LOOPBACK, &plan.loopbacks(node));
+        for (id, port) in node.ports() {
+            let device = ifindex::of_port(id.port);
+            wanted.0.extend([Item::Port(id), Item::Mtu { device, mtu: port.mtu }]);
+            wanted.address(device, &port.addresses);
+            let segment = port.segment.filter(|_| port.usage == PortUse::Bridged).map(|index| &plan.segments[index]);
+            wanted
+                .0
+                .extend(segment.map(|segment| Item::Member { device, controller: ifindex::of_bridge(segment.number) }));
+        }
+        plan.segments_on(node.id).for_each(|segment| wanted.segment(plan, node, segment));
+        for tenant in plan.tenants_on(node.id) {
+            let bridge = limits::SEGMENTS as u32 + tenant.number;
+            wanted.0.insert(Item::Vrf(tenant.clone()));
+            wanted.tunnel(node, bridge, tenant.vni(), Some(tenant), node.id);
+        }
+        wanted.0.extend(host_routes(plan, node).map(Item::Route));
+        wanted
+    }
+
+    fn address(&mut self, device: u32, addresses: &[IpNet]) {
+        self.0.extend(addresses.iter().map(|address| Item::Address { device, address: *address }));
+    }
+
+    fn segment(&mut self, plan: &Plan, node: &Node, segment: &Segment) {
+        // A tenant's gateway has the same address and MAC on every leaf.
+        let mac_owner = if segment.tenant.is_some() { NodeId(u16::MAX) } else { node.id };
+        self.tunnel(node, segment.number, segment.vni, segment.tenant.as_ref(), mac_owner);
+        if segment.gateways.contains(&node.id) {
+            self.address(ifindex::of_bridge(segment.number), &segment.gateway(plan.ipv6));
+        }
+    }
+
+    fn tunnel(&mut self, node: &Node, bridge: u32, vni: u32, tenant: Option<&Tenant>, mac_owner: NodeId) {
+        let (device, local) = (ifindex::of_bridge(bridge), node.loopback.unwrap_or(Ipv4Addr::UNSPECIFIED));
+        let mac = mac_owner.port(PortNo(device as u16)).mac();
+        self.0.extend([Item::Bridge(bridge), Item::Mac { device, mac }, Item::Tunnel { bridge, vni, local }]);
+        self.0.extend(tenant.map(|tenant| Item::Member { device, controller: ifindex::of_vrf(tenant.number) }));
+    }
+
+    /// After a failure, `self` still says what the node has.
+    pub async fn change_to(&mut self, wanted: &Self, netlink: &Netlink, panel: &Panel) -> Result<()> {
+        let unwanted: Vec<Item> = self.0.difference(&wanted.0).cloned().collect();
+        for item in unwanted.iter().rev() {
+            // A user may have removed it already.
+            item.remove(netlink).await.ok();
+            self.0.remove(item);
+        }
+        // The kernel drops a route along with its address.
+        self.0.retain(|item| unwanted.is_empty() || !matches!(item, Item::Route(_)));
+        for item in &wanted.0 {
+            if !self.0.contains(item) {
+                item.add(netlink, panel).await?;
+                self.0.insert(item.clone());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Item {
+    async fn add(&self, netlink: &Netlink, panel: &Panel) -> Result<()> {
+        match self {
+            Self::Port(id) => {
+                netlink.add_port(*id, &panel.namespace).await?;
+                panel.adopt(*id).await
+            }
+            Self::Mtu { device, mtu } => netlink.set_mtu(*device, *mtu).await,
+            Self::Vrf(tenant) => netlink.add_vrf(tenant).await,
+            Self::Bridge(number) => netlink.add_bridge(*number).await,
+            Self::Mac { device, mac } => netlink.set_mac(*device, *mac).await,
+            Self::Tunnel { bridge, vni, local } => netlink.add_tunnel(*bridge, *vni, *local).await,
+            Self::Member { device, controller } => netlink.set_controller(*device, Some(*controller)).await,
+            Self::Address { device, address } => netlink.add_address(*device, *address).await,
+            Self::Route(route) => netlink.replace_route(route).await,
+        }
+    }
+
+    async fn remove(&self, netlink: &Netlink) -> Result<()> {
+        match self {
+            Self::Port(id) => netlink.remove_device(ifindex::of_port(id.port)).await,
+            Self::Mtu { .. } | Self::Mac { .. } => Ok(()),
+            Self::Vrf(tenant) => netlink.remove_device(ifindex::of_vrf(tenant.number)).await,
+            Self::Bridge(number) => netlink.remove_device(ifindex::of_bridge(*number)).await,
+            Self::Tunnel { bridge, .. } => netlink.remove_device(ifindex::of_tunnel(*bridge)).await,
+            Self::Member { device, .. } => netlink.set_controller(*device, None).await,
+            Self::Address { device, address } => netlink.remove_address(*device, *address).await,
+            Self::Route(route) => netlink.remove_route(route.prefix).await,
+        }
+    }
+}
+
+/// A host's default route in each family, over all its cables to switches.
+fn host_routes(plan: &Plan, host: &Node) -> impl Iterator<Item = HostRoute> {
+    let everything = [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
+    let default_route = |any: IpAddr| {
+        let gateway_at = |peer: PortId| match plan.segment_of(host).filter(|segment| !segment.gateways.is_empty()) {
+            Some(segment) => {
+                segment.gateway(plan.ipv6).iter().map(IpNet::addr).find(|ip| ip.is_ipv6() == any.is_ipv6())
+            }
+            None => plan.port(peer).address(any.is_ipv6()).filter(|_| plan.node(peer.node).is_switch()),
+        };
+        let gateways: Vec<(PortNo, IpAddr)> =
+            host.ports.iter().filter_map(|(number, port)| Some((*number, gateway_at(port.peer?)?))).collect();
+        let source = plan.address_of(host, any.is_ipv6()).filter(|_| host.loopback.is_some());
+        (!gateways.is_empty()).then(|| HostRoute { prefix: IpNet::new_assert(any, 0), gateways, source })
+    };
+    everything.into_iter().filter(|_| !host.is_switch()).filter_map(default_route)
+}

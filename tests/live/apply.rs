@@ -1,0 +1,80 @@
+//! Changing a running lab to match a file.
+
+use crate::support::*;
+
+fn fabric(leaves: u8, rest: &str) -> String {
+    format!("clos: {{spines: 2, leaves: {leaves}, servers_per_leaf: 2}}\n{rest}")
+}
+
+#[test]
+fn a_new_leaf_disturbs_nothing_and_can_go_again() {
+    let lab = Lab::up(&fabric(2, "qos: {lossless: 3}"));
+    let (pids, grown) = (lab.pids(), fabric(3, "qos: {lossless: 3}"));
+    assert!(lab.apply(&grown, "--dry-run").ok().contains("add node leaf3"));
+    assert_eq!(lab.pids(), pids);
+
+    assert!(lab.pings("server1", "server4"));
+    let ping = Background::start(&mut lab.command("exec server1 -- ping -i 0.005 -w 60 server4"));
+    lab.apply(&grown, "").ok();
+    assert!(lab.pings("server1", "server6"));
+    ping.signal("INT");
+    let replies = ping.finish().ok();
+    let numbers =
+        replies.lines().filter_map(|line| line.split("icmp_seq=").nth(1)?.split(' ').next()?.parse::<usize>().ok());
+    assert!(numbers.clone().count() > 5 && numbers.zip(1..).all(|(found, expected)| found == expected), "{replies}");
+    assert!(pids.iter().all(|pid| lab.pids().contains(pid)));
+    let peers: serde_json::Value =
+        serde_json::from_str(&lab.vtysh("spine1", &["show bgp ipv4 unicast summary json"])).unwrap();
+    assert!(["eth1", "eth2", "eth3"].iter().all(|port| peers["peers"][port]["connectionsDropped"] == 0), "{peers}");
+    lab.test("reachability");
+
+    lab.apply(&fabric(2, ""), "").ok();
+    assert_eq!(lab.pids(), pids);
+    assert!(!shell("ip netns").ok().contains(&format!("{}.leaf3", lab.file.name)));
+    lab.run("check").ok();
+    lab.apply(&grown, "").ok();
+    lab.test("incast --duration 1ms");
+}
+
+#[test]
+fn routing_changes_under_a_running_lab() {
+    let lab = Lab::up(&fabric(2, ""));
+    for keys in [
+        "routing: ospf",
+        "routing: evpn\nqos: {lossless: 3}",
+        "routing: static\nipv6: true",
+        "bfd: true\nborder: leaf2\nmtu: 4200",
+    ] {
+        lab.apply(&fabric(2, keys), "").ok();
+        lab.test("reachability");
+        lab.test("incast --pfc on --duration 200us");
+        lab.run("check").ok();
+    }
+}
+
+#[test]
+fn hand_edits_are_shown_before_they_go() {
+    let lab = Lab::up(&fabric(2, ""));
+    assert!(lab.apply(&fabric(2, ""), "").ok().contains("matches the file already"));
+    lab.vtysh("leaf1", &["configure", "router bgp", "neighbor eth1 description typed"]);
+    let edit = "leaf1: router bgp 65101 > neighbor eth1 description typed";
+    assert!(lab.apply(&fabric(2, ""), "--dry-run").ok().contains(edit));
+    assert!(lab.apply(&fabric(2, ""), "").exits(0).err.contains(edit));
+    assert!(!lab.vtysh("leaf1", &["show running-config"]).contains("typed"));
+}
+
+#[test]
+fn a_users_lines_are_loaded_or_refused_with_their_line() {
+    let with = |line: &str| {
+        fabric(2, &format!("nodes:\n  leaf1:\n    frr: |\n      ip route 192.0.2.0/24 blackhole\n      {line}"))
+    };
+    labctl(&format!("up {}", LabFile::new(&with("ip rout3")).path()))
+        .refused("lab.yaml:7: leaf1: FRR rejects `ip rout3`");
+    let lab = Lab::up(&with(""));
+    let pids = lab.pids();
+    assert_eq!(lab.next_hops("leaf2", "192.0.2.0/24"), 2);
+    lab.apply(&with("router bgp 7"), "").refused("lab.yaml:7: leaf1: FRR rejects `router bgp 7`");
+    lab.apply(&with("").replace("192.0.2", "198.18.0"), "").ok();
+    assert_eq!([lab.next_hops("leaf2", "192.0.2.0/24"), lab.next_hops("leaf2", "198.18.0.0/24")], [0, 2]);
+    assert_eq!(lab.pids(), pids);
+}
