@@ -9,7 +9,7 @@ mod turn;
 pub use network::Network;
 
 use crate::error::Result;
-use crate::lab::{Plan, PortId, PortNo};
+use crate::lab::{Plan, PortId, PortNo, Wiring};
 use crate::model::{DropReason, Packet};
 use crate::traffic::StreamPlan;
 use crate::wire::Malformed;
@@ -40,6 +40,7 @@ pub enum Stray {
 
 /// Moves packets and chooses their routes. The agents only decide when.
 pub trait Plane {
+    fn follow_wiring(&mut self, plan: &Plan, wiring: &Wiring);
     fn open_streams(&mut self, plan: &Plan, streams: &[StreamPlan]) -> Result<()>;
     fn close_streams(&mut self);
     fn transmit(&mut self, from: PortId, to: PortId, packet: &mut Packet);

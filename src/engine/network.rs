@@ -83,6 +83,7 @@ impl<P: Plane> Network<P> {
 
     /// Brings every agent in line with the plan and the cabling, keeping what its buffer holds.
     pub fn configure(&mut self, plan: &Plan, wiring: &Wiring, overrides: &Overrides) {
+        self.plane.follow_wiring(plan, wiring);
         let mut setups = setup::nodes(plan, wiring, overrides);
         let links = setups.values().flat_map(|node| &node.ports).filter_map(|port| port.link);
         let delays = links.map(|l| l.speed.time_for(Packet::SMALLEST_ON_WIRE) + l.packet_delay.min(l.pause_delay));

@@ -21,6 +21,8 @@ const HEADERS: usize = NETLINK_HEADER + 4;
 const COPIED_BYTES: u32 = 128;
 /// The model's buffer is the limit, not the kernel's default of 1,024 packets.
 const QUEUE_LENGTH: u32 = 1 << 22;
+/// For packets that have lost their route. It shows them whole.
+pub const ROUTELESS_QUEUE: u16 = 0;
 const MOST_PENDING_BYTES: usize = 32_000;
 
 /// A packet that the kernel holds.
@@ -28,6 +30,7 @@ pub struct Held<'a> {
     pub queue: u16,
     pub id: u32,
     pub ingress: Option<PortNo>,
+    pub egress: Option<PortNo>,
     pub length: u16,
     pub start: &'a [u8],
 }
@@ -68,7 +71,7 @@ impl Queue {
         if !self.bound.insert(queue) {
             return Ok(());
         }
-        let [a, b, c, d] = COPIED_BYTES.to_be_bytes();
+        let [a, b, c, d] = if queue == ROUTELESS_QUEUE { u16::MAX.into() } else { COPIED_BYTES }.to_be_bytes();
         let attributes: [(i32, &[u8]); 3] = [
             (libc::NFQA_CFG_CMD, &[libc::NFQNL_CFG_CMD_BIND as u8, 0, 0, 0]),
             (libc::NFQA_CFG_PARAMS, &[a, b, c, d, libc::NFQNL_COPY_PACKET as u8]),
@@ -151,13 +154,14 @@ fn parse(message: &[u8]) -> Option<Notice<'_>> {
             _ => Notice::Refused(io::Error::from_raw_os_error(-code)),
         });
     }
-    let mut held = Held { queue: queue_of(message)?, id: 0, ingress: None, length: 0, start: &[] };
+    let mut held = Held { queue: queue_of(message)?, id: 0, ingress: None, egress: None, length: 0, start: &[] };
     for (kind, value) in attributes(message) {
         let number = bytes_at(value, 0).map_or(0, u32::from_be_bytes);
         match kind {
             libc::NFQA_PACKET_HDR => held.id = number,
             libc::NFQA_IFINDEX_INDEV => held.ingress = held.ingress.or(ifindex::port_of(number)),
             libc::NFQA_MARK => held.ingress = ruleset::ingress_in(number).or(held.ingress),
+            libc::NFQA_IFINDEX_OUTDEV => held.egress = ifindex::port_of(number),
             libc::NFQA_CAP_LEN => held.length = number.min(u16::MAX.into()) as u16,
             libc::NFQA_PAYLOAD => held.start = value,
             _ => {}

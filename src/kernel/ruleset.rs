@@ -13,6 +13,7 @@ use netlink_packet_netfilter::nftables::{MetaKey, Operator};
 use serde::{Deserialize, Serialize};
 
 use super::ifindex;
+use super::nfqueue::ROUTELESS_QUEUE;
 use super::nftables::{Chain, NETWORK_HEADER, Rule, TRANSPORT_HEADER};
 use crate::lab::{Node, Plan, PortNo, PortUse};
 use crate::wire::ip::VXLAN_PORT;
@@ -52,6 +53,10 @@ pub fn ingress_in(mark: u32) -> Option<PortNo> {
 pub fn of_node(plan: &Plan, node: &Node, queueing: Option<QueueMethod>) -> Vec<Chain> {
     let mut chains: Vec<Chain> =
         queueing.map(|method| agent_chain(agent_rules(plan, node, method))).into_iter().collect();
+    chains.extend(queueing.map(|method| Chain {
+        priority: QUEUE_PRIORITY + 1,
+        ..filter(Inet, "released", PostRouting, release_rules(node, method))
+    }));
     if plan.segments_on(node.id).next().is_some() {
         chains.extend(stamps(node));
     }
@@ -100,6 +105,15 @@ fn agent_rules(plan: &Plan, node: &Node, method: QueueMethod) -> Vec<Rule> {
         }
     }
     rules
+}
+
+/// The kernel would discard a packet whose route was replaced while it waited; such a route has a tiny MTU. A switch
+/// has routed what it queues, so the packet goes back to the agent, which puts it on the cable itself.
+fn release_rules(node: &Node, method: QueueMethod) -> Vec<Rule> {
+    const TCP_MSS: u32 = 3;
+    let mss = Rule::default().named("rt", &[&(libc::NFT_REG_1 as u32).to_be_bytes(), &TCP_MSS.to_be_bytes()]);
+    let is_tiny = mss.and_xor(&0xff00u16.to_ne_bytes(), &[0; 2]).is(&[0; 2]);
+    node.is_switch().then(|| is_tiny.queue(method, PortNo(ROUTELESS_QUEUE))).into_iter().collect()
 }
 
 /// Like ARP on a cable it stays out of the queues: a released packet may need its answer to leave.

@@ -124,7 +124,8 @@ async fn routing(state: &State, switch: &Node) -> Vec<Difference> {
     {
         for (prefix, ports) in selected {
             let installed = kernel.get(&prefix).cloned().unwrap_or_default();
-            if ports.iter().any(|port| !installed.contains(port)) {
+            if ports.iter().any(|port| !installed.contains(port) && state.wiring.link(switch.id.port(*port)).is_some())
+            {
                 let wanted = format!("{prefix} over {}, as FRR has it", port_list(&Vec::from_iter(ports)));
                 differences.push(Difference::new(
                     Kind::Route,

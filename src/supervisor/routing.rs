@@ -63,8 +63,12 @@ impl Routing {
 
     /// Daemons that go on running get just the difference. If one refuses that, all of the node's start afresh.
     pub async fn follow(&mut self, wanted: &Config, edits: HandEdits) -> Result<()> {
+        // zebra may keep the last routes of a daemon that dies, so a change of protocol takes a fresh zebra.
+        let has_others =
+            |one: &Config, other: &Config| one.files.keys().any(|daemon| !other.files.contains_key(daemon));
+        let changes_protocol = has_others(&self.config, wanted) && has_others(wanted, &self.config);
         for daemon in self.config.files.keys().copied().collect::<Vec<_>>() {
-            if !wanted.files.contains_key(&daemon) || self.daemons.pid(daemon).is_none() {
+            if changes_protocol || !wanted.files.contains_key(&daemon) || self.daemons.pid(daemon).is_none() {
                 self.stop(daemon).await;
             }
         }

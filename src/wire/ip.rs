@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use etherparse::{IpNumber, Ipv4Header, Ipv6Header, UdpHeader};
 
-use super::{Malformed, field};
+use super::{Mac, Malformed, field};
 use crate::units::Dscp;
 
 pub const UDP: u8 = 17;
@@ -137,6 +137,12 @@ pub fn write_udp_headers(packet: &mut [u8], from: SocketAddr, to: SocketAddr, cl
         _ => unreachable!("both ends of a flow are resolved in one address family"),
     }
     udp_bytes.copy_from_slice(&udp.to_bytes());
+}
+
+/// The packet in an Ethernet frame, and that frame's EtherType.
+pub fn framed(packet: &[u8], from: Mac, to: Mac) -> (u16, Vec<u8>) {
+    let ether_type: u16 = if packet.first().is_some_and(|first| first >> 4 == 6) { 0x86dd } else { 0x0800 };
+    (ether_type, [&to.0[..], &from.0, &ether_type.to_be_bytes(), packet].concat())
 }
 
 /// A packet of `length` bytes that ends in `marker`. It takes its flow's path, but a wrong checksum keeps it

@@ -68,8 +68,7 @@ fn a_users_lines_are_loaded_or_refused_with_their_line() {
     let with = |line: &str| {
         fabric(2, &format!("nodes:\n  leaf1:\n    frr: |\n      ip route 192.0.2.0/24 blackhole\n      {line}"))
     };
-    labctl(&format!("up {}", LabFile::new(&with("ip rout3")).path()))
-        .refused("lab.yaml:7: leaf1: FRR rejects `ip rout3`");
+    LabFile::new(&with("ip rout3")).run("up").refused("lab.yaml:7: leaf1: FRR rejects `ip rout3`");
     let lab = Lab::up(&with(""));
     let pids = lab.pids();
     assert_eq!(lab.next_hops("leaf2", "192.0.2.0/24"), 2);

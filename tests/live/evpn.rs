@@ -38,7 +38,7 @@ fn tenants_are_routed_apart_or_refused_for_want_of_vrf() {
     let text = format!("clos: {{spines: 1, leaves: 3}}\nrouting: evpn\n{segments}");
     if shell("unshare -n ip link add v type vrf table 7").status != 0 {
         eprintln!("SKIPPED: this kernel has no VRF, so only the refusal of tenants is tested");
-        return labctl(&format!("up {}", LabFile::new(&text).path())).refused("no VRF");
+        return LabFile::new(&text).run("up").refused("no VRF");
     }
     let lab = Lab::up(&text);
     wait_until("the tenant's segments are routed", || lab.pings("server1", "server2"));

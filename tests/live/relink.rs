@@ -52,7 +52,7 @@ fn check_finds_what_no_cable_shows() {
         "clos: {spines: 2, leaves: 2}\nqos: {lossless: 3}\nnodes: {spine2: {ports: {eth1: {qos: {lossless: []}}}}}",
     );
     lab.sh("server1", "ip link set eth1 mtu 1500").ok();
-    lab.sh("leaf1", "ip route del 10.255.1.2/32 && ip route add 10.255.1.2/32 dev eth3").ok();
+    lab.sh("leaf1", "ip route replace 10.255.1.2/32 dev eth3 metric 20 proto bgp").ok();
     assert_eq!(lab.differences(), ["route leaf1", "mtu server1:eth1", "lossless spine2:eth1"]);
     lab.vtysh("leaf2", &["configure", "router bgp", "neighbor eth1 shutdown"]);
     assert!(lab.differences().contains(&"session leaf2:eth1".into()));
@@ -83,7 +83,9 @@ fn bad_input_changes_nothing() {
     lab.run("relink --unplug laef1:eth1").refused("did you mean `leaf1`");
     lab.run("fault stop leaf1 ospfd").refused("runs no ospfd");
     lab.run("fault loss leaf1:eth1 7").refused("unclear");
-    lab.run(&format!("apply {}", LabFile::new("clos: {spines: 1, leaves: 1}").path())).refused("describes the lab");
+    LabFile::new("clos: {spines: 1, leaves: 1}")
+        .run(&format!("--lab {} apply", lab.file.name))
+        .refused("describes the lab");
     lab.run("check").ok();
     assert_eq!(lab.run("events --kind change").ok(), "");
 }

@@ -28,8 +28,18 @@ impl Run {
 
     #[track_caller]
     pub fn exits(self, status: i32) -> Self {
-        assert_eq!(self.status, status, "\n{:.6000}\n{}", self.out, self.err);
+        assert_eq!(self.status, status, "\n{:.6000}\n{}", self.brief(), self.err);
         self
+    }
+
+    /// A test's verdict without its long tables.
+    fn brief(&self) -> String {
+        match serde_json::from_str::<Value>(&self.out) {
+            Ok(outcome) if outcome["checks"].is_array() => {
+                ["checks", "totals", "drops", "unaccounted"].map(|key| format!("{}\n", outcome[key])).concat()
+            }
+            _ => self.out.clone(),
+        }
     }
 
     #[track_caller]
@@ -154,6 +164,11 @@ impl LabFile {
     pub fn write(&self, text: &str) {
         let rest: Vec<&str> = text.lines().filter(|line| !line.starts_with("name:")).collect();
         std::fs::write(self.path(), format!("name: {}\n{}\n", self.name, rest.join("\n"))).unwrap();
+    }
+
+    /// The file's path takes the place of `{}`, or else comes last.
+    pub fn run(&self, line: &str) -> Run {
+        labctl(&if line.contains("{}") { line.replace("{}", &self.path()) } else { format!("{line} {}", self.path()) })
     }
 
     pub fn path(&self) -> String {

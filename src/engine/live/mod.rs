@@ -19,14 +19,14 @@ use super::{Fate, Plane, Stray};
 use crate::error::{Context, Result};
 use crate::kernel::frames::FrameSocket;
 use crate::kernel::inbox::Inbox;
-use crate::kernel::nfqueue::{Held, Notice, Queue, Verdict};
+use crate::kernel::nfqueue::{Held, Notice, Queue, ROUTELESS_QUEUE, Verdict};
 use crate::kernel::softirq::Barrier;
 use crate::kernel::{Namespace, classic_bpf, ifindex};
-use crate::lab::{Node, NodeId, Plan, PortId, PortNo, PortUse};
+use crate::lab::{Node, NodeId, Plan, PortId, PortNo, PortUse, Wiring};
 use crate::model::{DropReason, Kind, Packet};
 use crate::traffic::StreamPlan;
 use crate::units::Dscp;
-use crate::wire::ip::IpStart;
+use crate::wire::ip::{self, IpStart};
 use crate::wire::pfc::{self, MacControl, PfcFrame};
 
 /// A packet's destination when no node of the plan has its address.
@@ -67,6 +67,7 @@ pub struct LivePlane {
     sightings: Sightings,
     endpoints: Endpoints,
     owners: HashMap<IpAddr, NodeId>,
+    wiring: Wiring,
     strays: Vec<Stray>,
     /// Packets that the kernel no longer had when their verdict came.
     flushed: HashSet<(PortId, u32)>,
@@ -83,6 +84,7 @@ impl LivePlane {
             sightings: Sightings::default(),
             endpoints: Endpoints::default(),
             owners: HashMap::new(),
+            wiring: Wiring::default(),
             strays: Vec::new(),
             flushed: HashSet::new(),
             readable: Arc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).context("create an epoll instance")?),
@@ -117,7 +119,12 @@ impl LivePlane {
             let of_ports = node.ports.values().flat_map(|port| port.addresses.iter().copied());
             self.owners.extend(plan.loopbacks(node).into_iter().chain(of_ports).map(|net| (net.addr(), node.id)));
             if let Some(sockets) = self.nodes.get_mut(&node.id) {
-                node.ports.keys().try_for_each(|port| sockets.queue.bind(port.0)).context("bind a packet queue")?;
+                node.ports
+                    .keys()
+                    .map(|port| port.0)
+                    .chain([ROUTELESS_QUEUE])
+                    .try_for_each(|queue| sockets.queue.bind(queue))
+                    .context("bind a packet queue")?;
             }
         }
         Ok(())
@@ -130,8 +137,9 @@ impl LivePlane {
     }
 
     fn read_queue(&mut self, node: NodeId) {
-        let Self { nodes, sightings, owners, strays, flushed, inbox, .. } = self;
-        let Some(sockets) = nodes.get(&node) else { return };
+        let Self { nodes, sightings, owners, strays, flushed, inbox, wiring, .. } = self;
+        let Some(sockets) = nodes.get_mut(&node) else { return };
+        let mut resent = Vec::new();
         sockets.queue.receive(inbox, |notice| match notice {
             Notice::Gone { queue, id } => {
                 // Most are claimed when the packet fails to arrive; the rest must not pile up.
@@ -139,6 +147,15 @@ impl LivePlane {
                     flushed.clear();
                 }
                 flushed.insert((node.port(PortNo(queue)), id));
+            }
+            Notice::Held(held) if held.queue == ROUTELESS_QUEUE => {
+                resent.push(held.id);
+                if let Some((from, plug)) =
+                    held.egress.and_then(|port| Some((node.port(port), wiring.plug(node.port(port))?)))
+                {
+                    let (ether_type, frame) = ip::framed(held.start, from.mac(), plug.peer.mac());
+                    sockets.pauses.send(ifindex::of_port(from.port), ether_type, &frame).ok();
+                }
             }
             Notice::Held(held) => {
                 let (packet, is_control) = describe(&held, owners, sockets.is_host);
@@ -150,6 +167,7 @@ impl LivePlane {
             }
             Notice::Refused(_) => {}
         });
+        resent.into_iter().for_each(|id| sockets.queue.decide(ROUTELESS_QUEUE, id, Verdict::Drop));
     }
 
     fn read_pauses(&mut self, node: NodeId) {
@@ -200,6 +218,10 @@ impl Plane for LivePlane {
         self.endpoints.open(plan, streams, |node| self.nodes.get(&node).map(|sockets| &*sockets.namespace))
     }
 
+    fn follow_wiring(&mut self, _: &Plan, wiring: &Wiring) {
+        self.wiring.clone_from(wiring);
+    }
+
     fn close_streams(&mut self) {
         self.endpoints.close();
     }
@@ -233,9 +255,9 @@ impl Plane for LivePlane {
             self.look_for_packets(at.node);
         }
         if !self.sightings.has_seen_packet(at, packet.fingerprint) && !ends_here {
+            self.read_queue(from.node);
             self.barrier.wait();
             self.look_for_packets(at.node);
-            self.read_queue(from.node);
         }
         match self.sightings.take_packet(at, packet.fingerprint) {
             Some(Seen::Queued { egress, ticket, length, class }) => {
