@@ -12,7 +12,7 @@ qos:
   lossless: [3]
 tests:
   incast:
-    flows:
+    flows: &incast
       - {from: [server3, server5, server7], to: server2, dscp: 24}
       - {from: [server4, server6, server8], to: server1, dscp: 24}
   across-fabric:
@@ -21,3 +21,5 @@ tests:
   within-leaf:
     flows: [{from: server1, to: server2, dscp: 24, duration: 2ms}]
     expect: {pause_frames: 0, goodput: above 98G}
+  dcqcn:
+    {transport: roce, duration: 150ms, warmup: 100ms, flows: *incast, qos: {ecn: {3: on}}, expect: {receiver_busy: at least 90%}}

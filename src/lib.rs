@@ -4,6 +4,7 @@
 
 mod cli;
 mod control;
+mod diagnose;
 mod engine;
 mod error;
 mod frr;

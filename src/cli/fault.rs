@@ -13,7 +13,10 @@ Actions:
   speed PORT RATE             the cable runs at this rate
   down PORT, up PORT          both ends lose carrier, or get it back
   flap PORT [TIMES [PERIOD]]  down and up, 3 times in 1s each unless given
-  repair PORT                 the cable is sound again
+  storm PORT                  the port sends pause frames without end
+  slow PORT RATE              the host takes packets off its NIC at this rate
+  late PORT TIME              the port obeys pause frames this much later
+  repair PORT                 the port and its cable are sound again
   stop NODE [DAEMON]          the node loses power, or the daemon crashes
   start NODE [DAEMON]
   drain NODE, undrain NODE    routing steers around the switch, or returns";

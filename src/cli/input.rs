@@ -18,5 +18,6 @@ pub fn read(path: &Path) -> Result<Source> {
 pub fn load(path: &Path) -> Result<(Source, Plan)> {
     let source = read(path)?;
     let plan = scenario::load(&source, None)?;
+    crate::lab::qos::warnings(&plan).iter().for_each(|warning| super::output::note(format!("warning: {warning}")));
     Ok((source, plan))
 }

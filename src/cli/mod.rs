@@ -13,6 +13,7 @@ mod logs;
 mod ls;
 mod output;
 mod relink;
+mod sim;
 mod status;
 mod test;
 mod trace;
@@ -68,6 +69,8 @@ enum Command {
     Exec(exec::Args),
     /// Run one of the lab's tests
     Test(test::Args),
+    /// Run a test in the simulator; needs no root
+    Sim(sim::Args),
     /// Cable two ports, pull a cable, swap two plugs, or go back to the lab file's cabling
     Relink(relink::Args),
     /// Break or mend a cable, a node or a daemon
@@ -134,6 +137,7 @@ pub fn run() -> ExitCode {
         Command::Check => check::run(&global),
         Command::Events(args) => events::run(&global, args),
         Command::Trace(args) => trace::run(&global, args),
+        Command::Sim(args) => sim::run(&global, args),
         Command::Doctor => doctor::run(&global),
         Command::Supervise { name } => supervisor::serve(LabFolder::of(&name)).map(|()| Verdict::Passed),
     };

@@ -1,34 +1,57 @@
 use super::{Global, Verdict};
 use crate::control::Request;
 use crate::error::Result;
+use crate::lab::spec::Transport;
 use crate::report::Outcome;
 use crate::scenario::Options;
 use crate::units::{Bytes, Time};
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
-    /// A test of the lab file, or one that every lab has: incast, reachability, ecmp, convergence
-    name: String,
+    /// A test of the lab file, or one that every lab has: incast, reachability, ecmp, convergence, permutation,
+    /// all-to-all, all-reduce, mix
+    pub name: String,
+    #[command(flatten)]
+    pub options: TestOptions,
+}
+
+#[derive(clap::Args)]
+pub struct TestOptions {
     /// Force PFC on or off on every port, for this test only
     #[arg(long, value_name = "on|off", value_parser = clap::builder::BoolishValueParser::new())]
     pfc: Option<bool>,
     /// Run without PFC and then with it, and print both
     #[arg(long, conflicts_with = "pfc")]
     compare: bool,
+    /// How the flows send
+    #[arg(long, value_name = "udp|tcp|roce")]
+    transport: Option<Transport>,
+    /// The congestion control: dcqcn, timely or none for RoCE, and one of the kernel's for TCP
+    #[arg(long, value_name = "NAME")]
+    cc: Option<String>,
     /// How long each flow sends, in model time
     #[arg(long, value_name = "TIME")]
     duration: Option<Time>,
+    /// How much each flow sends, or an all-reduce reduces
+    #[arg(long, value_name = "SIZE")]
+    size: Option<Bytes>,
     /// Payload bytes in each packet
     #[arg(long, value_name = "SIZE")]
     packet_size: Option<Bytes>,
-    /// Decides source ports and ties
+    /// Decides source ports, ties and random traffic
     #[arg(long, default_value_t = 1, value_name = "N")]
     seed: u64,
 }
 
+impl TestOptions {
+    pub fn to_options(&self) -> Options {
+        let Self { pfc, compare, transport, duration, size, packet_size, seed, .. } = *self;
+        Options { pfc, compare, seed, transport, congestion_control: self.cc.clone(), size, duration, packet_size }
+    }
+}
+
 pub fn run(global: &Global, args: Args) -> Result<Verdict> {
-    let Args { name, pfc, compare, duration, packet_size, seed } = args;
-    let outcome: Outcome =
-        global.ask(&Request::Test { name, options: Options { pfc, compare, seed, duration, packet_size } })?;
+    let outcome: Outcome = global.ask(&Request::Test { name: args.name, options: args.options.to_options() })?;
     global.print(&outcome).and(Ok(Verdict::of(outcome.passed)))
 }

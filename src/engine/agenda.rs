@@ -12,8 +12,13 @@ use crate::wire::pfc::PfcFrame;
 pub enum Happening {
     Timer(Timer),
     Pause(PfcFrame),
-    Packet { from: PortId, packet: Packet },
+    Packet {
+        from: PortId,
+        packet: Packet,
+    },
     Wake(StreamId),
+    /// The same for a stream's receiver.
+    Recall(StreamId),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -78,7 +83,7 @@ impl Agenda {
             Happening::Timer(Timer::Alarm) => (1, to.port.0.into()),
             Happening::Timer(Timer::Sent) => (2, to.port.0.into()),
             Happening::Packet { .. } => (3, to.port.0.into()),
-            Happening::Wake(stream) => (4, u64::from(stream.0)),
+            Happening::Wake(stream) | Happening::Recall(stream) => (4, u64::from(stream.0)),
         };
         let rank = class << 29 | (scramble((at - self.epoch).0 ^ self.seed ^ subject << 40) >> 35) as u32;
         let calendar = &mut self.calendars[to.node.index()];

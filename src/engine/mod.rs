@@ -4,6 +4,7 @@ mod agenda;
 pub mod live;
 mod network;
 mod setup;
+pub mod sim;
 mod turn;
 
 pub use network::Network;
@@ -11,7 +12,8 @@ pub use network::Network;
 use crate::error::Result;
 use crate::lab::{Plan, PortId, PortNo, Wiring};
 use crate::model::{DropReason, Packet};
-use crate::traffic::StreamPlan;
+use crate::traffic::{StreamPlan, Traffic};
+use crate::units::Time;
 use crate::wire::Malformed;
 use crate::wire::pfc::{MacControl, PfcFrame};
 
@@ -42,7 +44,11 @@ pub enum Stray {
 pub trait Plane {
     fn follow_wiring(&mut self, plan: &Plan, wiring: &Wiring);
     fn open_streams(&mut self, plan: &Plan, streams: &[StreamPlan]) -> Result<()>;
+    /// The streams now have their source ports.
+    fn start_streams(&mut self, _streams: &[StreamPlan]) {}
     fn close_streams(&mut self);
+    /// Does the work of the programs at both ends of a test's TCP connections.
+    fn run_sockets(&mut self, _now: Time, _traffic: &mut Traffic) {}
     fn transmit(&mut self, from: PortId, to: PortId, packet: &mut Packet);
     /// Lets a packet go that ends at the neighbour, and that no agent needs to expect.
     fn transmit_unwatched(&mut self, from: PortId, packet: &Packet);

@@ -6,14 +6,13 @@
 use std::collections::HashMap;
 
 use super::agenda::{Agenda, Happening, scramble};
-use super::turn::Turn;
+use super::turn::{RECEIVER, SENDER, Turn};
 use super::{Fate, Plane, Stray, setup};
-use crate::lab::qos::Overrides;
+use crate::lab::qos::{self, Overrides};
 use crate::lab::{NodeId, Plan, PortId, PortNo, Wiring};
 use crate::model::{Agent, DropReason, Kind, Packet, Port, PortCounters, StreamId};
 use crate::traffic::{StreamPlan, Traffic};
 use crate::units::Time;
-use crate::wire::{datagram, ip};
 
 pub struct Network<P> {
     pub plane: P,
@@ -21,6 +20,8 @@ pub struct Network<P> {
     /// By node id.
     agents: Vec<Agent>,
     agenda: Agenda,
+    /// Scratch space for turns.
+    replies: Vec<Packet>,
     now: Time,
     /// The least time in which one node can affect another.
     lookahead: Time,
@@ -35,6 +36,7 @@ impl<P: Plane> Network<P> {
             traffic: Traffic::default(),
             agents: Vec::new(),
             agenda: Agenda::default(),
+            replies: Vec::new(),
             now: Time::ZERO,
             lookahead: Time(1),
             earlier: HashMap::new(),
@@ -77,21 +79,24 @@ impl<P: Plane> Network<P> {
 
     /// Runs `act` as a turn of `node` at the present time.
     fn act(&mut self, node: NodeId, act: impl FnOnce(&mut Agent, Time, &mut Turn<P>)) {
-        let mut turn = Turn { node, plane: &mut self.plane, agenda: &mut self.agenda, traffic: &mut self.traffic };
+        let mut turn = Turn {
+            node,
+            plane: &mut self.plane,
+            agenda: &mut self.agenda,
+            traffic: &mut self.traffic,
+            replies: &mut self.replies,
+        };
         act(&mut self.agents[node.index()], self.now, &mut turn);
     }
 
     /// Brings every agent in line with the plan and the cabling, keeping what its buffer holds.
     pub fn configure(&mut self, plan: &Plan, wiring: &Wiring, overrides: &Overrides) {
         self.plane.follow_wiring(plan, wiring);
-        let mut setups = setup::nodes(plan, wiring, overrides);
-        let links = setups.values().flat_map(|node| &node.ports).filter_map(|port| port.link);
-        let delays = links.map(|l| l.speed.time_for(Packet::SMALLEST_ON_WIRE) + l.packet_delay.min(l.pause_delay));
-        self.lookahead = delays.min().unwrap_or(Time(1));
+        let settings = qos::resolve_all(plan, overrides);
         self.agents.resize_with(plan.id_span().max(self.agents.len()), Agent::default);
         self.agenda.grow_to(self.agents.len());
         for id in (0..self.agents.len() as u16).map(NodeId) {
-            let setup = setups.remove(&id).unwrap_or_default();
+            let setup = plan.nodes.get(&id).map(|node| setup::of_node(node, wiring, &settings)).unwrap_or_default();
             self.act(id, |agent, now, turn| {
                 agent.is_host = setup.is_host;
                 agent.configure(now, &setup.chip, setup.set_aside, &setup.ports, turn);
@@ -101,13 +106,20 @@ impl<P: Plane> Network<P> {
             }
         }
         self.plane.flush();
+        let cabled = self.agents.iter().flat_map(|agent| agent.ports().skip(1)).filter_map(|(_, port)| port.link);
+        let delays =
+            cabled.map(|link| link.speed.time_for(Packet::SMALLEST_ON_WIRE) + link.packet_delay.min(link.pause_delay));
+        self.lookahead = delays.min().unwrap_or(Time(1));
         self.earlier.retain(|port, _| plan.has_port(*port));
         self.wake_streams();
     }
 
     fn wake_streams(&mut self) {
-        for (id, stream) in self.traffic.streams.iter().enumerate() {
-            self.agenda.add(self.now, stream.plan.from, Happening::Wake(StreamId(id as u32)));
+        let streams = if self.traffic.is_halted { 0 } else { self.traffic.streams.len() };
+        for id in (0..streams as u32).map(StreamId) {
+            self.act(NodeId(0), |_, now, turn| {
+                [SENDER, RECEIVER].into_iter().for_each(|end| turn.set_alarm(now, id, end))
+            });
         }
     }
 
@@ -116,7 +128,13 @@ impl<P: Plane> Network<P> {
         while let Some((start, node)) = self.agenda.begin_turn(until) {
             let horizon = until.min(start + self.lookahead);
             let agent = &mut self.agents[node.index()];
-            let mut turn = Turn { node, plane: &mut self.plane, agenda: &mut self.agenda, traffic: &mut self.traffic };
+            let mut turn = Turn {
+                node,
+                plane: &mut self.plane,
+                agenda: &mut self.agenda,
+                traffic: &mut self.traffic,
+                replies: &mut self.replies,
+            };
             while let Some(event) = turn.agenda.pop(node, horizon) {
                 turn.handle(agent, event);
             }
@@ -128,6 +146,7 @@ impl<P: Plane> Network<P> {
 
     /// Takes in, at the present time, what programs and neighbours have sent of their own accord.
     pub fn admit_strays(&mut self) {
+        self.plane.run_sockets(self.now, &mut self.traffic);
         for stray in self.plane.take_strays() {
             match stray {
                 Stray::MacControl(at, frame) if self.port(at).is_some() => {
@@ -145,9 +164,14 @@ impl<P: Plane> Network<P> {
             return self.plane.discard(egress, &packet);
         };
         packet.priority = port.qos.classify(packet.class.dscp());
+        let (link, is_clear) = (port.link, port.is_clear(packet.priority));
+        if packet.kind == Kind::Segment {
+            packet.sent_at = self.now;
+            packet.kind = if self.traffic.adopt(packet.stream) { Kind::Segment } else { Kind::Foreign };
+        }
         // Routing protocols run in wall time, so in model time they would look hundreds of times busier than
         // they are. While their queue is clear they take no time on the wire, and tests stay repeatable.
-        match port.link.filter(|link| is_control && link.loss.0 == 0.0 && port.is_clear(packet.priority)) {
+        match link.filter(|link| is_control && link.loss.0 == 0.0 && is_clear) {
             Some(link) => {
                 self.agents[egress.node.index()].count_sent(egress.port, &packet);
                 self.plane.transmit_unwatched(egress, &packet);
@@ -166,15 +190,8 @@ impl<P: Plane> Network<P> {
 
     /// The ports by which a packet of the stream leaves each node, if it reaches its receiver.
     pub fn probe_path(&mut self, id: StreamId, stream: &StreamPlan) -> Option<Vec<PortId>> {
-        let mut packet = Packet {
-            kind: Kind::Probe,
-            stream: id,
-            sequence: stream.source.port().into(),
-            length: ip::udp_overhead(stream.destination.ip()) + datagram::TAG_LENGTH as u16,
-            source_port: stream.source.port(),
-            destination: stream.to,
-            ..Packet::default()
-        };
+        let mut packet =
+            Packet { kind: Kind::Probe, stream: id, sequence: stream.source.port().into(), ..stream.packet() };
         let mut path = vec![stream.from];
         loop {
             let from = *path.last()?;
@@ -193,8 +210,8 @@ impl<P: Plane> Network<P> {
         }
     }
 
-    pub fn begin_test(&mut self, streams: Vec<StreamPlan>, seed: u64) {
-        self.agenda.restart(self.now, scramble(seed));
+    /// Test counters start afresh.
+    pub fn restart_counters(&mut self, seed: u64) {
         for (id, agent) in self.agents.iter_mut().enumerate() {
             for (port, counters) in agent.restart(self.now, scramble(seed ^ (id as u64) << 32)) {
                 if counters != PortCounters::default() {
@@ -202,6 +219,11 @@ impl<P: Plane> Network<P> {
                 }
             }
         }
+    }
+
+    pub fn begin_test(&mut self, streams: Vec<StreamPlan>, seed: u64) {
+        self.agenda.restart(self.now, scramble(seed));
+        self.restart_counters(seed);
         self.traffic = Traffic::new(self.now, streams);
         self.wake_streams();
     }

@@ -1,11 +1,11 @@
 //! From the plan and the present cabling to each agent's settings.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::lab::qos::{ChipQos, Line, NodeQos, Overrides};
-use crate::lab::{Node, NodeId, Plan, PortNo, Wiring};
+use crate::lab::qos::{ChipQos, LabQos, Line, PortQos};
+use crate::lab::{Node, PortNo, Wiring};
 use crate::model::{Link, PortSetup};
-use crate::units::Bytes;
+use crate::units::{Bytes, Ratio, Time};
 
 #[derive(Default)]
 pub struct NodeSetup {
@@ -15,14 +15,9 @@ pub struct NodeSetup {
     pub ports: Vec<PortSetup>,
 }
 
-pub fn nodes(plan: &Plan, wiring: &Wiring, overrides: &Overrides) -> BTreeMap<NodeId, NodeSetup> {
-    let settings: BTreeMap<NodeId, NodeQos> =
-        plan.nodes.values().map(|node| (node.id, NodeQos::resolve(plan, node, overrides))).collect();
-    plan.nodes.values().map(|node| (node.id, setup(node, wiring, &settings))).collect()
-}
-
-fn setup(node: &Node, wiring: &Wiring, settings: &BTreeMap<NodeId, NodeQos>) -> NodeSetup {
+pub fn of_node(node: &Node, wiring: &Wiring, settings: &LabQos) -> NodeSetup {
     let own = &settings[&node.id];
+    let quirks = |port| wiring.quirks.get(&port).copied().unwrap_or_default();
     let line_of = |number: PortNo| {
         let planned = node.ports[&number].planned_line();
         wiring.link(node.id.port(number)).map_or(planned, |plug| Line {
@@ -34,16 +29,47 @@ fn setup(node: &Node, wiring: &Wiring, settings: &BTreeMap<NodeId, NodeQos>) -> 
     let ports = own.ports.iter().map(|(number, qos)| {
         let link = wiring.link(node.id.port(*number)).map(|plug| {
             let peer = &settings[&plug.peer.node];
+            let response = peer.port(plug.peer.port).response_at(plug.speed) + quirks(plug.peer).lateness;
+            let packet_delay = plug.length.delay() + peer.chip.latency;
             Link {
                 peer: plug.peer,
                 speed: plug.speed,
                 loss: plug.loss,
-                packet_delay: plug.length.delay() + peer.chip.latency,
-                pause_delay: plug.length.delay() + peer.port(plug.peer.port).response_at(plug.speed),
+                packet_delay,
+                pause_delay: plug.length.delay() + response,
             }
         });
-        let line = line_of(*number);
-        PortSetup { number: *number, qos: qos.clone(), link, headroom: qos.headroom_on(line, &own.chip), mtu: line.mtu }
+        let (line, storms) = (line_of(*number), quirks(node.id.port(*number)).storms);
+        // A NIC has no watchdog.
+        let qos = if node.is_switch() || qos.watchdog.is_none() {
+            qos.clone()
+        } else {
+            Arc::new(PortQos { watchdog: None, ..PortQos::clone(qos) })
+        };
+        PortSetup { number: *number, link, headroom: qos.headroom_on(line, &own.chip), qos, mtu: line.mtu, storms }
     });
-    NodeSetup { is_host: !node.is_switch(), chip: own.chip, set_aside: own.set_aside(line_of), ports: ports.collect() }
+    let bus = (!node.is_switch()).then(|| {
+        let speed = node.ports().filter_map(|(id, _)| quirks(id).intake).min().unwrap_or(Link::FAST_BUS);
+        let link = Link {
+            peer: node.id.port(PortNo(0)),
+            speed,
+            loss: Ratio(0.0),
+            packet_delay: Time::ZERO,
+            pause_delay: Time::ZERO,
+        };
+        PortSetup {
+            number: PortNo(0),
+            qos: Arc::default(),
+            link: Some(link),
+            headroom: Bytes::ZERO,
+            mtu: 0,
+            storms: false,
+        }
+    });
+    NodeSetup {
+        is_host: !node.is_switch(),
+        chip: own.chip,
+        set_aside: own.set_aside(line_of),
+        ports: bus.into_iter().chain(ports).collect(),
+    }
 }

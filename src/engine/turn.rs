@@ -4,15 +4,20 @@ use super::agenda::{Agenda, Event, Happening};
 use super::{Fate, Plane};
 use crate::lab::{NodeId, PortId, PortNo};
 use crate::model::{Agent, DropReason, Kind, Link, Packet, StreamId, Timer, World};
-use crate::traffic::{DropPlace, Traffic};
+use crate::traffic::{DropPlace, Stream, Traffic};
 use crate::units::Time;
 use crate::wire::pfc::{MacControl, PfcFrame};
+
+const BUS: PortNo = PortNo(0);
+pub const SENDER: usize = 0;
+pub const RECEIVER: usize = 1;
 
 pub struct Turn<'a, P> {
     pub node: NodeId,
     pub plane: &'a mut P,
     pub agenda: &'a mut Agenda,
     pub traffic: &'a mut Traffic,
+    pub replies: &'a mut Vec<Packet>,
 }
 
 impl<P: Plane> Turn<'_, P> {
@@ -24,8 +29,13 @@ impl<P: Plane> Turn<'_, P> {
                     agent.on_mac_control(now, port, Ok(MacControl::Pfc(frame)), self);
                 }
             }
+            Happening::Packet { packet, .. } if port == BUS => self.deliver(agent, now, &packet),
             Happening::Packet { from, packet } => self.arrive(agent, now, from, port, packet),
-            Happening::Wake(stream) => self.wake(agent, now, stream),
+            Happening::Wake(stream) if self.alarm_rings(now, stream, SENDER) => self.wake(agent, now, stream),
+            Happening::Recall(stream) if self.alarm_rings(now, stream, RECEIVER) => {
+                self.reply(agent, now, stream, port)
+            }
+            Happening::Wake(_) | Happening::Recall(_) => {}
         }
     }
 
@@ -34,13 +44,49 @@ impl<P: Plane> Turn<'_, P> {
         agent.count_received(port, &mut packet);
         match self.plane.arrive(from, self.node.port(port), &mut packet) {
             Fate::Forward(egress) => agent.forward(now, egress, packet, self),
-            Fate::Delivered => self.traffic.receive(now, &packet),
+            Fate::Delivered if agent.is_slow_to_receive() => agent.forward(now, BUS, packet, self),
+            Fate::Delivered => self.deliver(agent, now, &packet),
             Fate::Consumed => {}
             Fate::Lost(reason) => {
                 agent.count_drop(port, packet.priority, reason);
                 self.book_drop(port, &packet, reason);
             }
         }
+    }
+
+    fn deliver(&mut self, agent: &mut Agent, now: Time, packet: &Packet) {
+        if let Some(stream) = self.traffic.receive(now, packet) {
+            self.wake(agent, now, stream);
+        }
+        if matches!(packet.kind, Kind::Roce(_)) && !packet.is_reply {
+            self.reply(agent, now, packet.stream, packet.ingress);
+        }
+    }
+
+    fn reply(&mut self, agent: &mut Agent, now: Time, id: StreamId, port: PortNo) {
+        let mut replies = std::mem::take(self.replies);
+        if let Some(at) = self.traffic.hear_receiver(now, id, &mut replies) {
+            self.set_alarm(at, id, RECEIVER);
+        }
+        let port = usable_port(agent, port).unwrap_or(port);
+        replies.drain(..).for_each(|reply| agent.originate(now, port, reply, self));
+        *self.replies = replies;
+    }
+
+    /// An end has one alarm. Others that are still on the agenda are stale.
+    pub fn set_alarm(&mut self, at: Time, id: StreamId, end: usize) {
+        if let Some(stream) = self.traffic.streams.get_mut(id.index()).filter(|stream| at < stream.alarms[end]) {
+            stream.alarms[end] = at;
+            let (port, what) = [(stream.plan.from, Happening::Wake(id)), (stream.plan.to, Happening::Recall(id))][end];
+            self.agenda.add(at, port, what);
+        }
+    }
+
+    fn alarm_rings(&mut self, now: Time, id: StreamId, end: usize) -> bool {
+        let is_due = |stream: &&mut Stream| {
+            stream.alarms[end] == now && [stream.plan.from, stream.plan.to][end].node == self.node
+        };
+        self.traffic.streams.get_mut(id.index()).filter(is_due).map(|stream| stream.alarms[end] = Time::NEVER).is_some()
     }
 
     /// Gives a stream that can send a place in the queue of its port, or of another if that one has no link.
@@ -51,11 +97,9 @@ impl<P: Plane> Turn<'_, P> {
             return;
         }
         if at > now {
-            return self.agenda.add(at, stream.plan.from, Happening::Wake(id));
+            return self.set_alarm(at, id, SENDER);
         }
-        let has_link = |number: &PortNo| agent.port(*number).is_some_and(|port| port.link.is_some());
-        let usable = std::iter::once(stream.plan.from.port).chain(agent.ports().map(|(n, _)| n)).find(has_link);
-        if let Some(port) = usable {
+        if let Some(port) = usable_port(agent, stream.plan.from.port) {
             stream.queued = true;
             let turn = Packet { kind: Kind::Turn, stream: id, class: stream.plan.class, ..Packet::default() };
             agent.originate(now, port, turn, self);
@@ -67,6 +111,11 @@ impl<P: Plane> Turn<'_, P> {
     }
 }
 
+fn usable_port(agent: &Agent, preferred: PortNo) -> Option<PortNo> {
+    let has_link = |number: &PortNo| *number != BUS && agent.port(*number).is_some_and(|port| port.link.is_some());
+    std::iter::once(preferred).chain(agent.ports().map(|(number, _)| number)).find(has_link)
+}
+
 impl<P: Plane> World for Turn<'_, P> {
     fn set_timer(&mut self, at: Time, port: PortNo, timer: Timer) {
         self.agenda.add(at, self.node.port(port), Happening::Timer(timer));
@@ -74,7 +123,9 @@ impl<P: Plane> World for Turn<'_, P> {
 
     fn send_packet(&mut self, from: PortNo, link: &Link, due: Time, mut packet: Packet) {
         let from = self.node.port(from);
-        self.plane.transmit(from, link.peer, &mut packet);
+        if from.port != BUS {
+            self.plane.transmit(from, link.peer, &mut packet);
+        }
         self.agenda.add(due, link.peer, Happening::Packet { from, packet });
     }
 
@@ -84,17 +135,19 @@ impl<P: Plane> World for Turn<'_, P> {
     }
 
     fn drop_packet(&mut self, place: PortNo, egress: PortNo, packet: &Packet, reason: DropReason) {
-        self.plane.discard(self.node.port(egress), packet);
+        if egress != BUS {
+            self.plane.discard(self.node.port(egress), packet);
+        }
         self.book_drop(place, packet, reason);
     }
 
     fn take_turn(&mut self, now: Time, id: StreamId) -> (Option<Packet>, bool) {
         let packet = self.traffic.send(now, id);
         let next = self.traffic.ready_at(now, id);
-        let again = packet.is_some() && next == Some(now);
+        let again = next == Some(now);
         if let Some(stream) = self.traffic.streams.get_mut(id.index()).filter(|_| !again) {
             stream.queued = false;
-            next.into_iter().for_each(|at| self.agenda.add(at, stream.plan.from, Happening::Wake(id)));
+            next.into_iter().for_each(|at| self.set_alarm(at, id, SENDER));
         }
         (packet, again)
     }
@@ -102,7 +155,7 @@ impl<P: Plane> World for Turn<'_, P> {
     fn lose_turn(&mut self, now: Time, id: StreamId) {
         if let Some(stream) = self.traffic.streams.get_mut(id.index()) {
             stream.queued = false;
-            self.agenda.add(now, stream.plan.from, Happening::Wake(id));
+            self.set_alarm(now, id, SENDER);
         }
     }
 }

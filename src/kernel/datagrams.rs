@@ -50,7 +50,7 @@ impl UdpReceiver {
         Ok(Self(socket))
     }
 
-    pub fn receive(&self, inbox: &mut Inbox, mut each: impl FnMut(&[u8], TrafficClass)) {
-        inbox.drain(self.0.as_fd(), |message| each(message.bytes, TrafficClass(message.control)));
+    pub fn receive(&self, inbox: &mut Inbox, mut each: impl FnMut(&[u8], u16, TrafficClass)) {
+        inbox.drain(self.0.as_fd(), |message| each(message.bytes, message.source_port, TrafficClass(message.control)));
     }
 }

@@ -32,6 +32,8 @@ pub struct Message<'a> {
     /// On a packet socket, the index of the device that it came by.
     pub device: u32,
     pub is_outgoing: bool,
+    /// On a UDP socket, the port that it came from.
+    pub source_port: u16,
     /// The value of the one control message that the socket asked for.
     pub control: u8,
 }
@@ -83,7 +85,9 @@ impl Inbox {
                 let control = if is_one_byte { a } else { u32::from_ne_bytes([a, b, c, d]) as u8 };
                 let bytes = &slot[..SLOT.min(header.msg_len as usize)];
                 let is_outgoing = envelope.address.sll_pkttype == libc::PACKET_OUTGOING;
-                each(Message { bytes, is_outgoing, device: envelope.address.sll_ifindex as u32, control });
+                // Every kind of address has its port or protocol in the same place.
+                let source_port = u16::from_be(envelope.address.sll_protocol);
+                each(Message { bytes, source_port, is_outgoing, device: envelope.address.sll_ifindex as u32, control });
             }
             if count < BATCH {
                 return;

@@ -19,6 +19,7 @@ pub mod ruleset;
 pub mod softirq;
 pub mod solicit;
 pub mod sysctl;
+pub mod tcp;
 pub mod view;
 
 pub use namespace::Namespace;

@@ -48,6 +48,8 @@ pub enum Notice<'a> {
 #[derive(Debug, Clone, Copy)]
 pub enum Verdict {
     Accept,
+    /// Accepts it with this mark.
+    Marked(u32),
     Drop,
 }
 
@@ -84,12 +86,14 @@ impl Queue {
 
     /// Takes effect at the next `flush`.
     pub fn decide(&mut self, queue: u16, id: u32, verdict: Verdict) {
-        let code = match verdict {
-            Verdict::Accept => libc::NF_ACCEPT,
-            Verdict::Drop => libc::NF_DROP,
+        let (code, mark) = match verdict {
+            Verdict::Accept => (libc::NF_ACCEPT, None),
+            Verdict::Marked(mark) => (libc::NF_ACCEPT, Some(mark)),
+            Verdict::Drop => (libc::NF_DROP, None),
         };
-        let header = [code as u32, id].map(u32::to_be_bytes);
-        append(&mut self.pending, MESSAGE_VERDICT, queue, &[(libc::NFQA_VERDICT_HDR, header.as_flattened())]);
+        let (header, mark_bytes) = ([code as u32, id].map(u32::to_be_bytes), mark.unwrap_or(0).to_be_bytes());
+        let attributes = [(libc::NFQA_VERDICT_HDR, header.as_flattened()), (libc::NFQA_MARK, &mark_bytes)];
+        append(&mut self.pending, MESSAGE_VERDICT, queue, &attributes[..1 + usize::from(mark.is_some())]);
         if self.pending.len() > MOST_PENDING_BYTES {
             self.flush();
         }

@@ -44,6 +44,16 @@ impl Rule {
         self.then(Expressions::Payload([&[Payload::DestinationRegister(REGISTER)], &place[..]].concat()))
     }
 
+    /// Stores the value at hand in the IP header's first two bytes, and mends the checksum at this offset.
+    pub fn set_header_start(self, checksum: Option<u32>) -> Self {
+        let mut write =
+            vec![Payload::SourceRegister(REGISTER), Payload::Base(NETWORK_HEADER), Payload::Offset(0), Payload::Len(2)];
+        write.extend(checksum.into_iter().flat_map(|offset| {
+            [Payload::CsumType((libc::NFT_PAYLOAD_CSUM_INET as u32).into()), Payload::CsumOffset(offset)]
+        }));
+        self.then(Expressions::Payload(write))
+    }
+
     pub fn and_xor(self, mask: &[u8], xor: &[u8]) -> Self {
         self.then(Expressions::Bitwise(vec![
             Bitwise::SourceRegister(REGISTER),

@@ -1,7 +1,7 @@
 //! A node's nftables rules: those that hand packets to its agent, and those that EVPN and NAT need.
 //!
 //! ```text
-//! mark: bits 0-7 ingress port | 8-15 bridged egress port | 30 timed
+//! mark: bits 0-7 ingress port | 8-15 bridged egress port | 29 congested | 30 timed
 //! ```
 
 use std::net::IpAddr;
@@ -20,6 +20,8 @@ use crate::wire::ip::VXLAN_PORT;
 
 /// On packets that the NIC model has timed before sending them.
 pub const MARK_TIMED: u32 = 1 << 30;
+/// On packets that leave their queue with ECN's congestion mark.
+pub const MARK_CONGESTED: u32 = 1 << 29;
 const MARK_INGRESS: u32 = 0xff;
 const MARK_EGRESS: u32 = 0xff00;
 /// Before connection tracking, and before a bridge shows its packets to the IP hooks.
@@ -55,7 +57,7 @@ pub fn of_node(plan: &Plan, node: &Node, queueing: Option<QueueMethod>) -> Vec<C
         queueing.map(|method| agent_chain(agent_rules(plan, node, method))).into_iter().collect();
     chains.extend(queueing.map(|method| Chain {
         priority: QUEUE_PRIORITY + 1,
-        ..filter(Inet, "released", PostRouting, release_rules(node, method))
+        ..filter(Inet, "released", PostRouting, if node.is_switch() { release_rules(method) } else { Vec::new() })
     }));
     if plan.segments_on(node.id).next().is_some() {
         chains.extend(stamps(node));
@@ -107,13 +109,25 @@ fn agent_rules(plan: &Plan, node: &Node, method: QueueMethod) -> Vec<Rule> {
     rules
 }
 
+/// A verdict cannot change a packet without cutting it short, so these rules act on its mark.
+fn release_rules(method: QueueMethod) -> Vec<Rule> {
+    let set_ce = |family: i32, bits: u8, checksum: Option<u32>| {
+        let chosen = Rule::default()
+            .meta_has(MetaKey::Mark, MARK_CONGESTED, MARK_CONGESTED)
+            .meta(MetaKey::Nfproto)
+            .is(&[family as u8]);
+        chosen.payload(NETWORK_HEADER, 0, 2).and_xor(&[0xff, !bits], &[0, bits]).set_header_start(checksum)
+    };
+    vec![set_ce(libc::NFPROTO_IPV4, 0x03, Some(10)), set_ce(libc::NFPROTO_IPV6, 0x30, None), routeless(method)]
+}
+
 /// The kernel would discard a packet whose route was replaced while it waited; such a route has a tiny MTU. A switch
 /// has routed what it queues, so the packet goes back to the agent, which puts it on the cable itself.
-fn release_rules(node: &Node, method: QueueMethod) -> Vec<Rule> {
+fn routeless(method: QueueMethod) -> Rule {
     const TCP_MSS: u32 = 3;
     let mss = Rule::default().named("rt", &[&(libc::NFT_REG_1 as u32).to_be_bytes(), &TCP_MSS.to_be_bytes()]);
     let is_tiny = mss.and_xor(&0xff00u16.to_ne_bytes(), &[0; 2]).is(&[0; 2]);
-    node.is_switch().then(|| is_tiny.queue(method, PortNo(ROUTELESS_QUEUE))).into_iter().collect()
+    is_tiny.queue(method, PortNo(ROUTELESS_QUEUE))
 }
 
 /// Like ARP on a cable it stays out of the queues: a released packet may need its answer to leave.

@@ -34,6 +34,9 @@ pub fn prepare_node(forwards: bool, hash_seed: u32) -> io::Result<()> {
         }
     }
     set("ipv4/ip_forward", u8::from(forwards))?;
+    set("ipv4/tcp_ecn", 1)?;
+    set_if_known("ipv4/tcp_reflect_tos", 1)?;
+    set_if_known("ipv4/tcp_no_metrics_save", 1)?;
     for family in ["ipv4", "ipv6"] {
         match set(&format!("{family}/fib_multipath_hash_fields"), FIVE_TUPLE) {
             Ok(()) => set(&format!("{family}/fib_multipath_hash_policy"), CUSTOM_FIELDS)?,

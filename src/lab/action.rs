@@ -33,6 +33,12 @@ pub enum PortAction {
         times: u16,
         period: Time,
     },
+    /// The port pauses its neighbour's lossless priorities without end.
+    Storm,
+    /// The host takes packets off its NIC at this rate.
+    Slow(BitRate),
+    /// The port obeys pauses this much later.
+    Late(Time),
     Repair,
 }
 
@@ -57,7 +63,7 @@ keywords! {
         Down = "down",
         Up = "up",
         Flap = "flap",
-        Repair = "repair",
+        Storm = "storm", Slow = "slow", Late = "late", Repair = "repair",
         Stop = "stop",
         Start = "start",
         Drain = "drain",
@@ -70,11 +76,12 @@ impl Verb {
         match self {
             Self::Restore => "",
             Self::Connect | Self::Swap => " PORT PORT",
-            Self::Unplug | Self::Down | Self::Up | Self::Repair => " PORT",
+            Self::Unplug | Self::Down | Self::Up | Self::Repair | Self::Storm => " PORT",
+            Self::Late => " PORT TIME",
             Self::Cut => " PORT [one-way]",
             Self::Loss => " PORT RATIO",
             Self::Length => " PORT LENGTH",
-            Self::Speed => " PORT RATE",
+            Self::Speed | Self::Slow => " PORT RATE",
             Self::Flap => " PORT [TIMES [PERIOD]]",
             Self::Stop | Self::Start => " NODE [DAEMON]",
             Self::Drain | Self::Undrain => " NODE",
@@ -113,6 +120,13 @@ impl PortAction {
             (Verb::Down, []) => Self::Down,
             (Verb::Up, []) => Self::Up,
             (Verb::Repair, []) => Self::Repair,
+            (Verb::Storm, []) => Self::Storm,
+            (Verb::Slow, [_, ..]) => Self::Slow(quantity.parse()?),
+            (Verb::Late, [_, ..]) => Self::Late(
+                Some(quantity.parse()?)
+                    .filter(|time| *time <= Time::millis(1000))
+                    .ok_or("a port is at most 1s late")?,
+            ),
             (Verb::Cut, []) => Self::Cut { one_way: false },
             (Verb::Cut, [word]) if word.eq_ignore_ascii_case("one-way") => Self::Cut { one_way: true },
             (Verb::Length, [_, ..]) => Self::Length(quantity.parse()?),
@@ -176,6 +190,9 @@ impl fmt::Display for Action {
                 PortAction::Up => write!(f, "up {port}"),
                 PortAction::Flap { times, period } => write!(f, "flap {port} {times} {period}"),
                 PortAction::Repair => write!(f, "repair {port}"),
+                PortAction::Storm => write!(f, "storm {port}"),
+                PortAction::Slow(rate) => write!(f, "slow {port} {rate}"),
+                PortAction::Late(time) => write!(f, "late {port} {time}"),
             },
             Self::OnNode(node, action) => match action {
                 NodeAction::Stop(daemon) => write!(f, "stop {node}{}", suffix(daemon)),
@@ -200,7 +217,7 @@ mod tests {
 
         #[test]
         fn what_is_understood_is_written_back_the_same(
-            text in "(connect|swap|restore|cut|loss|length|speed|flap|stop|drain|up)( (a:eth1|B|one-way|bgpd|2|5%|3ms|1 km|25G)){0,3}"
+            text in "(connect|swap|restore|cut|loss|length|speed|flap|stop|drain|up|storm|slow|late)( (a:eth1|B|one-way|bgpd|2|5%|3ms|1 km|25G)){0,3}"
         ) {
             if let Ok(action) = text.parse::<Action>() {
                 prop_assert_eq!(action.to_string().parse(), Ok(action));

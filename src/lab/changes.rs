@@ -13,7 +13,7 @@ pub fn between(now: &Plan, wiring: &Wiring, next: &Plan) -> Vec<String> {
         ("border", now.border != next.border),
         ("segments", now.segments != next.segments),
         ("slowdown", now.slowdown != next.slowdown),
-        ("tests", now.tests != next.tests),
+        ("tests", now.tests != next.tests || now.roce != next.roce),
     ];
     changes.extend(settings.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| format!("change {key}")));
     if now.qos.is_some() != next.qos.is_some() {

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use ipnet::IpNet;
 
 use super::names::matches_pattern;
-use super::spec::{BfdSpec, LabSpec, QosSpec, TestSpec};
+use super::spec::{BfdSpec, LabSpec, QosSpec, RoceSpec, TestSpec};
 use super::{
     Name, NodeId, PortId, PortNo, PortRef, Role, Routing, Segment, UserConfig, addresses, qos, segments, topology,
 };
@@ -29,6 +29,7 @@ pub struct Plan {
     pub cables: Vec<Cable>,
     /// Absent when no agent is in the packet path.
     pub qos: Option<QosSpec>,
+    pub roce: RoceSpec,
     pub tests: IndexMap<Name, TestSpec>,
     /// By lower-case name.
     pub(super) ids: HashMap<String, NodeId>,
@@ -109,6 +110,7 @@ impl Plan {
             slowdown,
             qos: spec.qos.clone().or_else(|| spec.nodes.values().any(has_qos).then(QosSpec::default)),
             tests: spec.tests.clone(),
+            roce: spec.roce.clone(),
             ..Self::default()
         };
         topology::build(&mut plan, spec, running)?;

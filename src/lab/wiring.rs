@@ -6,7 +6,7 @@ use super::action::{Action, NodeAction, PortAction};
 use super::spec::Daemon;
 use super::{Cable, Node, NodeId, Plan, PortId, PortRef, Routing};
 use crate::error::{Result, error};
-use crate::units::{BitRate, Metres, Ratio};
+use crate::units::{BitRate, Metres, Ratio, Time};
 
 /// A cable as seen from one of its ends.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -24,8 +24,17 @@ impl Plug {
     }
 }
 
+/// How a port misbehaves.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Quirks {
+    pub storms: bool,
+    pub intake: Option<BitRate>,
+    pub lateness: Time,
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Wiring {
+    pub quirks: BTreeMap<PortId, Quirks>,
     plugs: BTreeMap<PortId, Plug>,
     /// Ports that give no light, whatever is plugged in.
     pub dark: BTreeSet<PortId>,
@@ -77,6 +86,14 @@ impl Wiring {
             Some((port, Plug { loss: Ratio(plug.loss.0.max(then.loss.0)), ..*plug }))
         });
         Self { plugs: lasting.collect(), ..self.clone() }
+    }
+
+    /// As routers see it until their timers run out.
+    pub fn without_losses(&self) -> Self {
+        Self {
+            plugs: self.plugs.iter().map(|(port, plug)| (*port, Plug { loss: Ratio(0.0), ..*plug })).collect(),
+            ..self.clone()
+        }
     }
 
     /// Nothing changes if the action is refused.
@@ -141,7 +158,17 @@ impl Wiring {
             PortAction::Unplug => self.unplug(port),
             PortAction::Down => self.dark.extend([port]),
             PortAction::Up | PortAction::Flap { .. } => self.dark.retain(|dark| *dark != port),
-            PortAction::Repair => self.connect(plan, [port, peer?]),
+            PortAction::Slow(_) if plan.node(port.node).is_switch() => {
+                return Err(error!("only a host can be a slow receiver"));
+            }
+            PortAction::Storm => self.quirks.entry(port).or_default().storms = true,
+            PortAction::Slow(rate) => self.quirks.entry(port).or_default().intake = Some(rate),
+            PortAction::Late(time) => self.quirks.entry(port).or_default().lateness = time,
+            PortAction::Repair => {
+                self.quirks.remove(&port);
+                self.dark.remove(&port);
+                peer.into_iter().for_each(|peer| self.connect(plan, [port, peer]));
+            }
         }
         Ok(())
     }
@@ -191,6 +218,11 @@ impl Wiring {
             faults.extend(found.into_iter().flatten().map(|fault| on_port(*port, [fault, PortAction::Repair])));
         }
         faults.extend(self.dark.iter().map(|port| on_port(*port, [PortAction::Down, PortAction::Up])));
+        for (port, quirks) in &self.quirks {
+            let late = (quirks.lateness > Time::ZERO).then_some(PortAction::Late(quirks.lateness));
+            let found = [quirks.storms.then_some(PortAction::Storm), quirks.intake.map(PortAction::Slow), late];
+            faults.extend(found.into_iter().flatten().map(|fault| on_port(*port, [fault, PortAction::Repair])));
+        }
         let stopped = self.stopped.iter().map(|id| (id, None));
         let stopped = stopped.chain(self.stopped_daemons.iter().map(|(id, daemon)| (id, Some(*daemon))));
         faults.extend(stopped.map(|(id, daemon)| on_node(id, [NodeAction::Stop(daemon), NodeAction::Start(daemon)])));

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use super::buffer::{Buffer, Group, GroupLimits};
+use super::ecn;
 use super::pause::Pauser;
 use super::port::Sending;
 use super::scheduler::Scheduler;
+use super::watchdog::Guard;
 use super::{DropReason, Kind, Link, Packet, Port, PortCounters, StreamId};
 use crate::lab::PortNo;
 use crate::lab::qos::{ChipQos, PortQos};
+use crate::lab::spec::WatchdogAction;
 use crate::units::{Bytes, Priority, PrioritySet, Quanta, Time};
 use crate::wire::Malformed;
 use crate::wire::pfc::{MacControl, PfcFrame};
@@ -40,6 +43,7 @@ pub struct PortSetup {
     pub link: Option<Link>,
     pub headroom: Bytes,
     pub mtu: u16,
+    pub storms: bool,
 }
 
 impl PortSetup {
@@ -57,7 +61,7 @@ pub struct Agent {
     pub is_host: bool,
     cell: Bytes,
     buffer: Buffer,
-    /// By port number. Port 0 stands for the node itself and has no cable.
+    /// By port number. Port 0 stands for the node itself; in a host, its link is the bus from the NIC.
     ports: Vec<Port>,
     random: fastrand::Rng,
 }
@@ -90,11 +94,18 @@ impl Agent {
         self.cell = chip.cell;
         self.buffer.shared_size = chip.buffer - set_aside;
         self.buffer.headroom_pool = chip.headroom_pool;
-        let unused = PortSetup { number: PortNo(0), qos: Arc::default(), link: None, headroom: Bytes::ZERO, mtu: 0 };
+        let unused = PortSetup {
+            number: PortNo(0),
+            qos: Arc::default(),
+            link: None,
+            headroom: Bytes::ZERO,
+            mtu: 0,
+            storms: false,
+        };
         let span = ports.iter().map(|setup| setup.number.index() + 1).max().unwrap_or(1).max(self.ports.len());
         self.ports.reserve_exact(span - self.ports.len());
         self.ports.resize_with(span, || Port::new(&unused));
-        for number in (1..span as u16).map(PortNo) {
+        for number in (0..span as u16).map(PortNo) {
             let at = ports.binary_search_by_key(&number, |setup| setup.number);
             self.configure_port(now, number, at.map_or(&unused, |at| &ports[at]), world);
         }
@@ -107,6 +118,10 @@ impl Agent {
             port.scheduler = Scheduler::new(&setup.qos.schedule);
         }
         (port.qos, port.limits) = (setup.qos.clone(), setup.limits());
+        port.storm = if setup.storms { setup.qos.lossless } else { PrioritySet::EMPTY };
+        if recabled || port.qos.watchdog.is_none() {
+            port.guard = Guard::default();
+        }
         if recabled {
             port.link = None;
             port.pauser = Pauser::default();
@@ -117,6 +132,7 @@ impl Agent {
         port.link = setup.link;
         port.open_gate(now, port.gate.closed.without(port.qos.lossless));
         Priority::all().for_each(|priority| self.update_pause(now, number, priority, world));
+        self.set_alarm(now, number, world);
         self.transmit(now, number, world);
     }
 
@@ -172,6 +188,7 @@ impl Agent {
     }
 
     fn discard(&mut self, place: PortNo, egress: PortNo, packet: &Packet, reason: DropReason, world: &mut impl World) {
+        let place = if place == PortNo(0) { packet.ingress } else { place };
         self.count_drop(place, packet.priority, reason);
         world.drop_packet(place, egress, packet, reason);
     }
@@ -183,11 +200,19 @@ impl Agent {
         if !self.is_host || port.link.is_none() {
             return self.forward(now, egress, packet, world);
         }
-        if packet.kind == Kind::Foreign && port.lanes[packet.priority.index()].packets.len() >= HOST_QUEUE_PACKETS {
+        if packet.kind.is_made_by_a_kernel() && port.lanes[packet.priority.index()].packets.len() >= HOST_QUEUE_PACKETS
+        {
             return self.discard(egress, egress, &packet, DropReason::QueueFull, world);
         }
         port.push(Packet { charged: 0, lossless: false, ..packet });
         self.transmit(now, egress, world);
+    }
+
+    /// Whether a packet for this host must wait for its bus.
+    pub fn is_slow_to_receive(&self) -> bool {
+        self.ports
+            .first()
+            .is_some_and(|bus| !bus.backlog.is_empty() || bus.link.is_some_and(|link| link.speed < Link::FAST_BUS))
     }
 
     /// Admits a classified packet to the buffer, or drops it.
@@ -195,6 +220,9 @@ impl Agent {
         let (ingress, lane) = (packet.ingress, packet.priority.index());
         if self.ports[egress.index()].link.is_none() {
             return self.discard(egress, egress, &packet, DropReason::LinkDown, world);
+        }
+        if self.ports[egress.index()].watchdog_action(packet.priority) == Some(WatchdogAction::Drop) {
+            return self.discard(egress, egress, &packet, DropReason::Watchdog, world);
         }
         let size = packet.frame_size().rounded_up_to(self.cell);
         let from = &self.ports[ingress.index()];
@@ -215,6 +243,7 @@ impl Agent {
         counters.peak_group = counters.peak_group.max(group.total());
         counters.peak_headroom = counters.peak_headroom.max(group.headroom);
         if group.congested != was_congested {
+            counters.xoffs += u64::from(group.congested);
             self.update_pause(now, ingress, packet.priority, world);
         }
         match admitted {
@@ -246,7 +275,7 @@ impl Agent {
     fn update_pause(&mut self, now: Time, number: PortNo, priority: Priority, world: &mut impl World) {
         let port = &mut self.ports[number.index()];
         let wanted = port.lanes[priority.index()].group.congested && port.qos.lossless.contains(priority);
-        port.pauser.want(priority, wanted && port.link.is_some());
+        port.pauser.want(priority, (wanted || port.storm.contains(priority)) && port.link.is_some());
         self.transmit(now, number, world);
     }
 
@@ -267,12 +296,14 @@ impl Agent {
         frame.priorities.iter().for_each(|priority| port.counters.lanes[priority.index()].pauses_received += 1);
         let Some(link) = port.link else { return };
         for priority in frame.priorities.intersection(port.qos.lossless).iter() {
+            port.qos.watchdog.iter().for_each(|watchdog| port.guard.hear_pause(watchdog, now, priority));
             match frame.times[priority.index()] {
+                _ if port.watchdog_action(priority).is_some_and(|action| action != WatchdogAction::Alert) => {}
                 Quanta(0) => port.open_gate(now, PrioritySet::from_iter([priority])),
                 time => port.gate.close(now, priority, time.duration_at(link.speed)),
             }
         }
-        self.set_alarm(number, world);
+        self.set_alarm(now, number, world);
         self.transmit(now, number, world);
     }
 
@@ -288,16 +319,36 @@ impl Agent {
                 port.alarm = Time::NEVER;
                 port.open_gate(now, port.gate.expired(now));
                 port.pauser.refresh(now);
-                self.set_alarm(number, world);
+                self.run_watchdog(now, number, world);
+                self.set_alarm(now, number, world);
             }
             Timer::Alarm => {}
         }
         self.transmit(now, number, world);
     }
 
-    fn set_alarm(&mut self, number: PortNo, world: &mut impl World) {
+    fn run_watchdog(&mut self, now: Time, number: PortNo, world: &mut impl World) {
         let port = &mut self.ports[number.index()];
-        let deadline = [port.gate.next_deadline(), port.pauser.next_deadline()].into_iter().flatten().min();
+        let Some(watchdog) = port.qos.watchdog else { return };
+        let [trips, restores] = port.guard.review(&watchdog, now, &port.gate);
+        trips.iter().for_each(|priority| port.counters.lanes[priority.index()].watchdog_trips += 1);
+        restores.iter().for_each(|priority| port.counters.lanes[priority.index()].watchdog_restores += 1);
+        if watchdog.action != WatchdogAction::Alert {
+            port.open_gate(now, trips);
+        }
+        if watchdog.action == WatchdogAction::Drop && !trips.is_empty() {
+            self.flush(now, number, DropReason::Watchdog, |packet| trips.contains(packet.priority), world);
+        }
+    }
+
+    fn set_alarm(&mut self, now: Time, number: PortNo, world: &mut impl World) {
+        let port = &mut self.ports[number.index()];
+        let watchdog = port.qos.watchdog.and_then(|watchdog| port.guard.next_deadline(&watchdog, &port.gate));
+        let deadline = [port.gate.next_deadline(), port.pauser.next_deadline(), watchdog]
+            .into_iter()
+            .flatten()
+            .min()
+            .map(|at| at.max(now));
         if let Some(deadline) = deadline.filter(|deadline| *deadline < port.alarm) {
             port.alarm = deadline;
             world.set_timer(deadline, number, Timer::Alarm);
@@ -319,7 +370,7 @@ impl Agent {
             if link.loses(&mut self.random).is_none() {
                 world.send_pause(number, &link, done + link.pause_delay, frame);
             }
-            return self.set_alarm(number, world);
+            return self.set_alarm(now, number, world);
         }
         while let Some(queued) = port.pop() {
             let mut packet = queued;
@@ -330,6 +381,16 @@ impl Agent {
                 }
                 let Some(made) = made else { continue };
                 packet = Packet { priority: queued.priority, ..made };
+            }
+            let lane = packet.priority.index();
+            packet.is_newly_marked = packet.class.is_ecn_capable()
+                && !packet.class.is_congestion_marked()
+                && port.qos.ecn[lane]
+                    .as_ref()
+                    .is_some_and(|ramp| ecn::marks(ramp, port.lanes[lane].queue.bytes, &mut self.random));
+            if packet.is_newly_marked {
+                packet.class = packet.class.congestion_marked();
+                port.counters.lanes[lane].ecn_marks += 1;
             }
             port.scheduler.charge(packet.priority, packet.wire_size());
             port.count_sent(&packet);

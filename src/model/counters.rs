@@ -16,6 +16,8 @@ pub enum DropReason {
     LinkDown,
     CableCut,
     CableLoss,
+    /// The PFC watchdog had given the queue up.
+    Watchdog,
     /// Still in a queue that had stopped moving when the test ended.
     Stuck,
     Corrupt,
@@ -46,6 +48,11 @@ pub struct LaneCounters {
     pub peak_group: Bytes,
     pub peak_headroom: Bytes,
     pub peak_queue: Bytes,
+    /// How often the priority group reached XOFF.
+    pub xoffs: u64,
+    pub ecn_marks: u64,
+    pub watchdog_trips: u64,
+    pub watchdog_restores: u64,
     pub pauses_sent: u64,
     pub pauses_received: u64,
     /// How long the neighbour kept this queue stopped.
@@ -79,6 +86,10 @@ impl PortCounters {
             lane.peak_headroom = lane.peak_headroom.max(other.peak_headroom);
             lane.peak_queue = lane.peak_queue.max(other.peak_queue);
             lane.pauses_sent += other.pauses_sent;
+            lane.xoffs += other.xoffs;
+            lane.ecn_marks += other.ecn_marks;
+            lane.watchdog_trips += other.watchdog_trips;
+            lane.watchdog_restores += other.watchdog_restores;
             lane.pauses_received += other.pauses_received;
             lane.paused += other.paused;
             other.drops.iter().for_each(|(reason, count)| *lane.drops.entry(*reason).or_default() += count);

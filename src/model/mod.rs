@@ -3,10 +3,12 @@
 mod agent;
 mod buffer;
 mod counters;
+mod ecn;
 mod packet;
 mod pause;
 mod port;
 mod scheduler;
+mod watchdog;
 
 pub use agent::{Agent, PortSetup, Timer, World};
 pub use counters::{DropReason, LaneCounters, PortCounters};

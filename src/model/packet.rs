@@ -1,6 +1,7 @@
 use crate::lab::{NodeId, PortNo};
 use crate::units::{Bytes, Priority, Time};
 use crate::wire::ip::TrafficClass;
+use crate::wire::roce::Opcode;
 
 /// One source port of a test's traffic.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,11 +23,23 @@ pub enum Kind {
     /// Finds out which path a source port takes. It bypasses the model.
     Probe,
     Datagram,
+    /// Of a test's TCP connection. Like a foreign packet, a kernel made it.
+    Segment,
+    Roce(Opcode),
+    /// RoCE's acknowledgement of a gap.
+    Nak,
+}
+
+impl Kind {
+    pub fn is_made_by_a_kernel(self) -> bool {
+        matches!(self, Self::Foreign | Self::Segment)
+    }
 }
 
 /// What an agent knows about a packet. In a live lab the bytes stay in the kernel.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Packet {
+    /// In an acknowledgement, that of the packet which it answers.
     pub sent_at: Time,
     pub stream: StreamId,
     pub sequence: u32,
@@ -46,6 +59,10 @@ pub struct Packet {
     pub kind: Kind,
     /// Whether its priority group, rather than its queue, admitted it.
     pub lossless: bool,
+    /// Whether it travels from its stream's receiver to the sender.
+    pub is_reply: bool,
+    /// Whether this node has marked it as congested.
+    pub is_newly_marked: bool,
 }
 
 impl Packet {

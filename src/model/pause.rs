@@ -9,6 +9,7 @@ pub struct Gate {
     pub closed: PrioritySet,
     until: [Time; 8],
     since: [Time; 8],
+    counted_from: Time,
 }
 
 impl Gate {
@@ -29,11 +30,20 @@ impl Gate {
     }
 
     pub fn closed_for(&self, now: Time, priority: Priority) -> Time {
-        if self.closed.contains(priority) { now - self.since[priority.index()] } else { Time::ZERO }
+        if self.closed.contains(priority) {
+            now - self.since[priority.index()].max(self.counted_from)
+        } else {
+            Time::ZERO
+        }
     }
 
+    pub fn closed_since(&self, priority: Priority) -> Time {
+        self.since[priority.index()]
+    }
+
+    /// Time that is already paused will not count again.
     pub fn restart_clocks(&mut self, now: Time) {
-        self.since = [now; 8];
+        self.counted_from = now;
     }
 
     pub fn expired(&self, now: Time) -> PrioritySet {

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use super::buffer::{Group, GroupLimits, QueueDepth};
 use super::pause::{Gate, Pauser};
 use super::scheduler::Scheduler;
+use super::watchdog::Guard;
 use super::{DropReason, Packet, PortCounters, PortSetup};
 use crate::lab::PortId;
 use crate::lab::qos::PortQos;
+use crate::lab::spec::WatchdogAction;
 use crate::units::{BitRate, Bytes, Priority, PrioritySet, Ratio, Time};
 
 /// The cable in a port that has carrier.
@@ -25,6 +27,9 @@ pub struct Link {
 }
 
 impl Link {
+    /// A host's bus, unless a fault slows it.
+    pub const FAST_BUS: BitRate = BitRate::gigabits(100_000);
+
     /// Whether the cable swallows the next frame, and why.
     pub(super) fn loses(&self, random: &mut fastrand::Rng) -> Option<DropReason> {
         match self.loss.0 {
@@ -63,6 +68,9 @@ pub struct Port {
     /// When the port's one timer fires next.
     pub(super) alarm: Time,
     pub(super) gate: Gate,
+    pub(super) guard: Guard,
+    /// Priorities that it pauses for no reason.
+    pub(super) storm: PrioritySet,
     pub(super) pauser: Pauser,
     pub(super) scheduler: Scheduler,
     pub(super) lanes: [Lane; 8],
@@ -80,6 +88,8 @@ impl Port {
             backlog: PrioritySet::EMPTY,
             alarm: Time::NEVER,
             gate: Gate::default(),
+            guard: Guard::default(),
+            storm: PrioritySet::EMPTY,
             pauser: Pauser::default(),
             scheduler: Scheduler::new(&setup.qos.schedule),
             lanes: Default::default(),
@@ -132,6 +142,11 @@ impl Port {
         self.gate.restart_clocks(now);
         self.scheduler = Scheduler::new(&self.qos.schedule);
         counters
+    }
+
+    /// What the watchdog does with this queue at present.
+    pub(super) fn watchdog_action(&self, priority: Priority) -> Option<WatchdogAction> {
+        self.guard.tripped.contains(priority).then(|| self.qos.watchdog.map(|watchdog| watchdog.action))?
     }
 
     pub fn headroom(&self) -> Bytes {

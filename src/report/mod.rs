@@ -15,9 +15,10 @@ pub use changes::{Applied, Changed, HandEdit};
 pub use check::{Difference, DifferenceKind, Inspection};
 pub use events::{Event, EventKind, Events};
 pub use outcome::{
-    Check, Clock, DropRecord, FlowOutage, FlowReport, Outcome, Phase, ReceiverReport, SpineShare, Totals,
+    Check, Clock, DropRecord, Finding, FlowOutage, FlowReport, Outcome, Phase, ReceiverReport, SizeClass, SpineShare,
+    Totals,
 };
-pub use ports::{Counters, PortReport};
+pub use ports::{Counters, PortReport, PriorityReport};
 pub use status::{CableStatus, DaemonStatus, LabListing, NodeStatus, SessionStatus, Status};
 pub use summary::Summary;
 pub use table::{Table, counted, grouped};

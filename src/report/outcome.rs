@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::PortReport;
+use crate::lab::spec::{FindingKind, Transport};
 use crate::model::DropReason;
 use crate::units::{Dscp, Priority};
 
@@ -16,11 +17,16 @@ pub struct Outcome {
     /// Whether any port treated the test's traffic as lossless.
     pub pfc: bool,
     pub seed: u64,
+    pub transport: Transport,
+    /// Rates, latencies and the figures of ports leave this much out at the start.
+    pub warmup_seconds: f64,
+    pub findings: Vec<Finding>,
     pub clock: Clock,
     pub totals: Totals,
     pub flows: Vec<FlowReport>,
     pub receivers: Vec<ReceiverReport>,
     pub spines: Vec<SpineShare>,
+    pub completion_times: Vec<SizeClass>,
     /// Of a convergence test.
     pub phases: Vec<Phase>,
     pub drops: Vec<DropRecord>,
@@ -53,6 +59,14 @@ pub struct Totals {
     pub pause_frames_sent: u64,
     pub pause_frames_received: u64,
     pub ecn_marked_packets: u64,
+    pub retransmitted_packets: u64,
+    pub timeouts: u64,
+    pub cnps: u64,
+    pub failed_connections: u64,
+    pub sessions_lost: u64,
+    /// Of the flows that have a size, if all of them finished.
+    pub completion_ns: Option<u64>,
+    pub bus_bandwidth_bps: Option<u64>,
     pub goodput_bps: u64,
     /// Jain's index over the flows' goodputs.
     pub fairness: f64,
@@ -73,6 +87,14 @@ pub struct FlowReport {
     pub dropped_packets: u64,
     pub reordered_packets: u64,
     pub goodput_bps: u64,
+    pub ecn_marked_packets: u64,
+    pub retransmitted_packets: u64,
+    pub naks: u64,
+    pub timeouts: u64,
+    pub cnps: u64,
+    pub failed_connections: u64,
+    pub size_bytes: Option<u64>,
+    pub completion_ns: Option<u64>,
     pub latency_min_ns: u64,
     pub latency_p50_ns: u64,
     pub latency_p99_ns: u64,
@@ -110,6 +132,30 @@ pub struct Check {
 pub struct SpineShare {
     pub node: String,
     pub packets: u64,
+}
+
+/// What happened and why, in plain words.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: FindingKind,
+    /// Whether something is wrong, rather than worth knowing.
+    pub alarm: bool,
+    pub place: String,
+    /// Every port that it is about; for a deadlock, the cycle in order.
+    pub ports: Vec<String>,
+    pub text: String,
+    pub advice: String,
+}
+
+/// Completion times of the flows in one range of sizes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SizeClass {
+    pub up_to_bytes: u64,
+    pub flows: usize,
+    pub unfinished: usize,
+    pub p50_ns: u64,
+    pub p95_ns: u64,
+    pub p99_ns: u64,
 }
 
 /// One fault, or its repair.

@@ -17,10 +17,15 @@ impl fmt::Display for Outcome {
         write!(f, "{}", totals(&runs))?;
         match &self.pfc_off {
             _ if !self.phases.is_empty() => write!(f, "\n{}", phases(self))?,
+            _ if !self.completion_times.is_empty() => write!(f, "\n{}", completion_times(self))?,
             Some(off) => write!(f, "\n{}", flows_compared(off, self))?,
             None => write!(f, "\n{}", flows(self))?,
         }
-        write_rest(f, if self.phases.is_empty() { self.flows.len() } else { 0 }, "flows")?;
+        write_rest(
+            f,
+            if self.phases.is_empty() && self.completion_times.is_empty() { self.flows.len() } else { 0 },
+            "flows",
+        )?;
         if self.checks.iter().any(|check| check.name == "imbalance") {
             write!(f, "\n{}", spines(self))?;
         }
@@ -30,6 +35,15 @@ impl fmt::Display for Outcome {
         }
         write_ports(f, self)?;
         writeln!(f)?;
+        for finding in &self.findings {
+            writeln!(f, "{}  {}", if finding.alarm { "ALARM" } else { "note " }, finding.text)?;
+            if !finding.advice.is_empty() {
+                writeln!(f, "       {}", finding.advice)?;
+            }
+        }
+        if !self.findings.is_empty() {
+            writeln!(f)?;
+        }
         for check in &self.checks {
             let mark = if check.passed { "ok  " } else { "FAIL" };
             writeln!(f, "{mark}  {}: {} (expected {})", check.name, check.found, check.expected)?;
@@ -58,9 +72,13 @@ fn nanos(nanos: u64) -> String {
     Time::nanos(nanos).rounded()
 }
 
+/// A row that is empty for every run is left out.
 fn totals(runs: &[&Outcome]) -> Table {
     type Cell = fn(&Outcome) -> String;
-    let rows: [(&str, Cell); 13] = [
+    fn if_any(count: u64) -> String {
+        if count == 0 { String::new() } else { grouped(count) }
+    }
+    let rows: [(&str, Cell); _] = [
         ("packets sent", |run| grouped(run.totals.sent_packets)),
         ("packets received", |run| grouped(run.totals.received_packets)),
         ("packets dropped", |run| grouped(run.totals.dropped_packets)),
@@ -68,6 +86,21 @@ fn totals(runs: &[&Outcome]) -> Table {
         ("loss", |run| percent(run.totals.loss())),
         ("pause frames sent", |run| grouped(run.totals.pause_frames_sent)),
         ("pause frames received", |run| grouped(run.totals.pause_frames_received)),
+        ("packets marked by ECN", |run| if_any(run.totals.ecn_marked_packets)),
+        ("CNPs", |run| if_any(run.totals.cnps)),
+        ("packets retransmitted", |run| {
+            if run.transport == crate::lab::spec::Transport::Udp {
+                String::new()
+            } else {
+                grouped(run.totals.retransmitted_packets)
+            }
+        }),
+        ("time-outs", |run| if_any(run.totals.timeouts)),
+        ("routing sessions lost", |run| if_any(run.totals.sessions_lost)),
+        ("completion time", |run| run.totals.completion_ns.map(nanos).unwrap_or_default()),
+        ("bus bandwidth", |run| {
+            run.totals.bus_bandwidth_bps.map(|rate| format!("{:.2} GB/s", rate as f64 / 8e9)).unwrap_or_default()
+        }),
         ("goodput", |run| BitRate(run.totals.goodput_bps).rounded()),
         ("least busy receiver link", |run| percent(run.least_busy_receiver())),
         ("latency p50 / p99", |run| {
@@ -78,11 +111,14 @@ fn totals(runs: &[&Outcome]) -> Table {
             Bytes(peaks.max().unwrap_or(0)).rounded()
         }),
         ("model time", |run| Time((run.totals.model_seconds * 1e12) as u64).rounded()),
-        ("wall time", |run| format!("{:.2} s ({} clock)", run.totals.wall_seconds, run.clock.mode)),
+        ("wall time", |run| match run.clock.mode.as_str() {
+            "simulated" => String::new(),
+            mode => format!("{:.2} s ({mode} clock)", run.totals.wall_seconds),
+        }),
     ];
     let headings: Vec<String> = runs.iter().map(|run| format!("{}>", heading(run))).collect();
     let mut table = Table::new(&[""].into_iter().chain(headings.iter().map(String::as_str)).collect::<Vec<_>>());
-    for (name, cell) in rows {
+    for (name, cell) in rows.into_iter().filter(|(_, cell)| runs.iter().any(|run| !cell(run).is_empty())) {
         let cells: Vec<String> = [name.into()].into_iter().chain(runs.iter().map(|run| cell(run))).collect();
         table.row(&cells.iter().map(|cell| cell as &dyn fmt::Display).collect::<Vec<_>>());
     }
@@ -146,6 +182,21 @@ fn phases(run: &Outcome) -> Table {
                 .map(|ms| format!("{ms:.0} ms"));
         let hit = format!("{} of {}", phase.flows.len(), run.flows.len());
         table.row(&[&phase.event, &outage, &resolution, &converged, &hit, &worst.unwrap_or_default()]);
+    }
+    table
+}
+
+fn completion_times(run: &Outcome) -> Table {
+    let mut table = Table::new(&["FLOWS UP TO>", "COUNT>", "UNFINISHED>", "COMPLETION P50>", "P95>", "P99>"]);
+    for class in &run.completion_times {
+        table.row(&[
+            &Bytes(class.up_to_bytes),
+            &class.flows,
+            &class.unfinished,
+            &nanos(class.p50_ns),
+            &nanos(class.p95_ns),
+            &nanos(class.p99_ns),
+        ]);
     }
     table
 }

@@ -41,6 +41,11 @@ pub struct PriorityReport {
     pub pause_frames_sent: u64,
     pub pause_frames_received: u64,
     pub paused_ns: u64,
+    /// How often the ingress priority group reached XOFF.
+    pub xoffs: u64,
+    pub ecn_marked_packets: u64,
+    pub watchdog_trips: u64,
+    pub watchdog_restores: u64,
     /// Of the ingress priority group, headroom included.
     pub peak_buffer_bytes: u64,
     pub peak_headroom_bytes: u64,
@@ -90,6 +95,10 @@ impl PriorityReport {
             pause_frames_sent: lane.pauses_sent,
             pause_frames_received: lane.pauses_received,
             paused_ns: lane.paused.as_nanos(),
+            xoffs: lane.xoffs,
+            ecn_marked_packets: lane.ecn_marks,
+            watchdog_trips: lane.watchdog_trips,
+            watchdog_restores: lane.watchdog_restores,
             peak_buffer_bytes: lane.peak_group.0,
             peak_headroom_bytes: lane.peak_headroom.0,
             headroom_bytes: if lossless { port.headroom().0 } else { 0 },
@@ -98,7 +107,7 @@ impl PriorityReport {
     }
 
     pub fn saw_congestion(&self) -> bool {
-        !self.drops.is_empty() || self.pause_frames_sent + self.pause_frames_received > 0
+        !self.drops.is_empty() || self.pause_frames_sent + self.pause_frames_received + self.ecn_marked_packets > 0
     }
 
     pub fn saw_anything(&self) -> bool {
@@ -118,6 +127,7 @@ pub fn priority_table<'a>(rows: impl Iterator<Item = (&'a PortReport, &'a Priori
         "PEAK IN>",
         "HEADROOM USED>",
         "PEAK OUT>",
+        "MARKED>",
         "DROPS",
     ]);
     for (port, lane) in rows {
@@ -138,6 +148,7 @@ pub fn priority_table<'a>(rows: impl Iterator<Item = (&'a PortReport, &'a Priori
             &Bytes(lane.peak_buffer_bytes).rounded(),
             &headroom,
             &Bytes(lane.peak_queue_bytes).rounded(),
+            &grouped(lane.ecn_marked_packets),
             &drops.join(", "),
         ]);
     }

@@ -23,6 +23,7 @@ pub struct Summary {
     cables: Vec<[String; 2]>,
     lossless: Vec<LosslessPorts>,
     tests: Vec<String>,
+    warnings: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -65,6 +66,7 @@ impl Summary {
             nodes: nodes.collect(),
             cables: plan.cables.iter().map(|cable| cable.ends.map(|end| plan.label(end))).collect(),
             lossless: lossless_ports(plan),
+            warnings: crate::lab::qos::warnings(plan),
             tests: plan.tests.keys().map(ToString::to_string).collect(),
         }
     }

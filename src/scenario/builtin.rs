@@ -2,7 +2,7 @@
 
 use crate::error::{Result, error};
 use crate::lab::action::{NodeAction, PortAction};
-use crate::lab::spec::{FlowSpec, Metric, OneOrMany, Paths, TestKind, TestSpec};
+use crate::lab::spec::{FlowSpec, Metric, OneOrMany, Paths, Pattern, TestKind, TestSpec};
 use crate::lab::{Action, Node, NodeId, Plan, PortRef, PortUse, Role, routes};
 use crate::units::{BitRate, Bytes, Time};
 
@@ -16,6 +16,10 @@ pub fn complete(plan: &Plan, kind: TestKind, spec: &mut TestSpec) -> Result<()> 
             TestKind::Reachability => all_pairs(plan),
             TestKind::Ecmp => ring_of_leaves(plan),
             TestKind::Convergence => between_leaves(plan),
+            TestKind::Permutation => among_servers(plan, Pattern::Permutation, None),
+            TestKind::AllToAll => among_servers(plan, Pattern::Each, Some(Bytes(1_000_000))),
+            TestKind::AllReduce => among_servers(plan, Pattern::AllReduce, Some(Bytes(16_000_000))),
+            TestKind::Mix => among_servers(plan, Pattern::Random, None),
         };
     }
     if spec.flows.is_empty() {
@@ -23,7 +27,7 @@ pub fn complete(plan: &Plan, kind: TestKind, spec: &mut TestSpec) -> Result<()> 
         return Err(error!("the {kind} test needs at least two cabled hosts {place}that can reach each other"));
     }
     match kind {
-        TestKind::Incast => {}
+        TestKind::Incast | TestKind::Permutation | TestKind::AllToAll | TestKind::AllReduce | TestKind::Mix => {}
         TestKind::Reachability => spec.paths = Paths::Hash,
         TestKind::Ecmp => {
             spec.paths = Paths::Hash;
@@ -60,6 +64,18 @@ fn incast(plan: &Plan) -> Vec<FlowSpec> {
         routes::attachments(plan, host, None).first().map(|port| (Some(port.node) == home, port.port))
     });
     senders.into_iter().take(SENDERS).filter_map(|sender| flow(sender, [receiver].into_iter())).collect()
+}
+
+/// The first server, and all that it can reach.
+fn among_servers(plan: &Plan, pattern: Pattern, size: Option<Bytes>) -> Vec<FlowSpec> {
+    let mut cabled = plan.servers().filter(|host| !host.ports.is_empty());
+    let Some(first) = cabled.next() else { return Vec::new() };
+    let hosts: Vec<PortRef> =
+        [first].into_iter().chain(cabled.filter(|host| plan.can_reach(first, host))).map(named).collect();
+    (hosts.len() > 1)
+        .then(|| FlowSpec { from: OneOrMany(hosts), pattern, size, ..FlowSpec::default() })
+        .into_iter()
+        .collect()
 }
 
 /// One small packet for each pair and address family.

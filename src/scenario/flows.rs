@@ -2,19 +2,26 @@
 
 use std::net::SocketAddr;
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::workloads::{self, Transfer};
 use super::{Options, builtin};
 use crate::error::{Error, Result, error};
+use crate::lab::Name;
 use crate::lab::qos::{self, NodeQos, Overrides, PfcOverride};
 use crate::lab::spec::{Bound, FlowSpec, Metric, OneOrMany, TestKind, TestSpec, UniqueMap};
+use crate::lab::spec::{ClockMode, Operation, Pattern, RoceSpec, Scalar, Transport};
 use crate::lab::{Action, NodeId, Plan, PortNo, PortRef, Wiring, limits};
-use crate::traffic::StreamPlan;
+use crate::model::StreamId;
+use crate::traffic::{Protocol, StreamPlan, roce};
 use crate::units::{BitRate, Bytes, Dscp, Time};
 use crate::wire::datagram;
 use crate::wire::ip::{self, TrafficClass};
 
 const DEFAULT_DURATION: Time = Time::millis(20);
 pub const LONGEST: Time = Time::millis(3_600_000);
+/// A paced clock takes a thousand times as long.
+const DEFAULT_PACED_DURATION: Time = Time::millis(4);
 const DEFAULT_PACKET_SIZE: Bytes = Bytes(4096);
 const DEFAULT_DSCP: Dscp = Dscp::from_bits(24);
 
@@ -41,6 +48,7 @@ pub struct Flow {
 pub struct Scenario {
     pub name: String,
     pub kind: Option<TestKind>,
+    pub protocol: Protocol,
     pub spec: TestSpec,
     pub options: Options,
     pub flows: Vec<Flow>,
@@ -82,7 +90,13 @@ impl Scenario {
             None => {}
         }
         let name = written.map_or(name.to_lowercase(), |(name, _)| name.to_string());
-        let mut scenario = Self { name, kind, spec, options: options.clone(), flows: Vec::new(), streams: Vec::new() };
+        spec.transport = options.transport.unwrap_or(spec.transport);
+        if kind == Some(TestKind::Convergence) && spec.transport != Transport::Udp {
+            return Err(in_test(error!("a convergence test counts lost probes, so it needs UDP")));
+        }
+        let protocol = protocol(plan, &spec, options).map_err(in_test)?;
+        let mut scenario =
+            Self { name, kind, protocol, spec, options: options.clone(), flows: Vec::new(), streams: Vec::new() };
         scenario.expand(plan).map_err(in_test)?;
         Ok(scenario)
     }
@@ -94,6 +108,13 @@ impl Scenario {
         used.dedup();
         let pfc = pfc.map(|on| if on { PfcOverride::On(used) } else { PfcOverride::Off });
         Overrides { test: Some(self.spec.clone()), pfc }
+    }
+
+    /// Whether anything in it runs in wall time.
+    pub fn is_paced(&self) -> bool {
+        self.spec.clock == Some(ClockMode::Paced)
+            || self.spec.transport == Transport::Tcp
+            || self.kind == Some(TestKind::Convergence)
     }
 
     /// The instant changes of the test's `events`, in order.
@@ -137,37 +158,94 @@ impl Scenario {
             qos::check(plan, &self.overrides(None))?;
         }
         check_bounds(&self.spec.expect, false)?;
+        for place in
+            self.spec.findings.iter().flat_map(|expected| &expected.0).filter_map(|finding| finding.place.as_ref())
+        {
+            let known = if place.port.is_some() {
+                plan.find_port(place).map(drop)
+            } else {
+                plan.find_node(&place.node).map(drop)
+            };
+            known.map_err(|error| error.at(&["findings"]))?;
+        }
+        if self.spec.clock == Some(ClockMode::Free) && self.is_paced() {
+            return Err(error!("TCP and routing timers need the paced clock").at(&["clock"]));
+        }
         let dscp = default_dscp(plan, &self.overrides(None));
         for (index, spec) in self.spec.flows.clone().iter().enumerate() {
             self.add_flows(plan, index, spec, dscp).map_err(|e| e.at(&["flows", &index.to_string()]))?;
         }
-        Ok(())
+        match self.spec.warmup {
+            Some(warmup) if self.streams.iter().all(|stream| !stream.is_open_at(warmup)) => {
+                Err(error!("the flows end before the `warmup` does").at(&["warmup"]))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn add_flows(&mut self, plan: &Plan, index: usize, spec: &FlowSpec, default_dscp: Dscp) -> Result<()> {
         check_bounds(&spec.expect, true)?;
         let senders = ends(plan, &spec.from).map_err(|e| e.at(&["from"]))?;
-        let receivers = ends(plan, &spec.to).map_err(|e| e.at(&["to"]))?;
+        let receivers =
+            if spec.to.0.is_empty() { senders.clone() } else { ends(plan, &spec.to).map_err(|e| e.at(&["to"]))? };
         let via = spec.via.0.iter().map(|name| Ok(plan.find_node(name.as_str())?.id)).collect::<Result<Vec<_>>>();
         let via = via.map_err(|e| e.at(&["via"]))?;
         let streams = usize::from(spec.streams.unwrap_or(1));
-        if streams == 0 || self.streams.len() + senders.len() * receivers.len() * streams > limits::STREAMS {
-            return Err(error!("a test has from 1 to {} streams", limits::STREAMS));
+        let spec = &FlowSpec { size: self.options.size.or(spec.size), ..spec.clone() };
+        let duration = self.options.duration.or(spec.duration).or(self.spec.duration);
+        let default_duration = if self.is_paced() { DEFAULT_PACED_DURATION } else { DEFAULT_DURATION };
+        if duration == Some(Time::ZERO)
+            || spec.size == Some(Bytes::ZERO)
+            || spec.start.unwrap_or_default() + duration.unwrap_or_default() > LONGEST
+        {
+            return Err(error!("a flow must have something to send, and end within {LONGEST} of model time"));
         }
-        let before = self.flows.len();
-        for (from, to) in senders.iter().flat_map(|from| receivers.iter().map(move |to| (*from, *to))) {
-            if from.node != to.node {
-                let dscp = spec.dscp.unwrap_or(default_dscp);
-                let first = self.streams.len();
-                let flow = Flow { from, to, dscp, via: via.clone(), spec: index, streams: first..first + streams };
-                self.add_streams(plan, &flow, spec)?;
-                self.flows.push(flow);
-            }
+        let mut random = fastrand::Rng::with_seed(self.options.seed ^ (index as u64) << 32);
+        let transfers = workloads::transfers(
+            plan,
+            spec,
+            [&senders, &receivers],
+            duration.unwrap_or(default_duration),
+            &mut random,
+        )?;
+        if transfers.is_empty() {
+            return Err(error!("a flow needs a sender and a different receiver, and time to begin"));
         }
-        if self.flows.len() == before { Err(error!("a flow needs a sender and a different receiver")) } else { Ok(()) }
+        if streams == 0 || self.streams.len() + transfers.len() * streams > limits::STREAMS {
+            return Err(workloads::too_many());
+        }
+        let duration =
+            duration.or(spec.size.is_none().then_some(default_duration)).filter(|_| spec.pattern != Pattern::Random);
+        let first_stream = self.streams.len();
+        for transfer in transfers {
+            let (Transfer { from, to, .. }, first) = (transfer, self.streams.len());
+            let flow = Flow {
+                from,
+                to,
+                dscp: spec.dscp.unwrap_or(default_dscp),
+                via: via.clone(),
+                spec: index,
+                streams: first..first + streams,
+            };
+            let whole = self.stream_of(plan, &flow, spec, &transfer)?;
+            let feeds = transfer.chunk.map(|(_, next)| StreamId((first_stream + next) as u32));
+            let (count, stop) = (streams as u64, duration.map(|duration| transfer.start + duration));
+            let rate = spec.rate.map(|rate| BitRate((rate.0 / count).max(1)));
+            let share = |nth: u64| transfer.size.map(|size| Bytes((size.0 + nth) / count));
+            self.streams.extend((0..count).map(|nth| StreamPlan {
+                rate,
+                stop,
+                feeds,
+                size: share(nth),
+                ..whole.clone()
+            }));
+            self.flows.push(flow);
+        }
+        Ok(())
     }
 
-    fn add_streams(&mut self, plan: &Plan, flow: &Flow, spec: &FlowSpec) -> Result<()> {
+    /// What all streams of the flow have in common.
+    fn stream_of(&self, plan: &Plan, flow: &Flow, spec: &FlowSpec, transfer: &Transfer) -> Result<StreamPlan> {
         let address = |end: End| {
             let node = plan.node(end.node);
             let found = end.port.map_or(plan.address_of(node, spec.ipv6), |port| node.ports[&port].address(spec.ipv6));
@@ -175,42 +253,78 @@ impl Scenario {
             found.ok_or_else(|| if spec.ipv6 { problem().help("set `ipv6: true` for the lab") } else { problem() })
         };
         let (source, destination) = (address(flow.from)?, address(flow.to)?);
-        let sender = plan.node(flow.from.node);
-        let mtu =
-            [sender, plan.node(flow.to.node)].iter().flat_map(|node| node.ports.values()).map(|port| port.mtu).min();
-        let largest = Bytes((mtu.unwrap_or_default() - ip::udp_overhead(destination)).into());
+        let [from, to] = [flow.from, flow.to].map(|end| {
+            end.node.port(end.port.or(plan.node(end.node).ports.keys().next().copied()).unwrap_or_default())
+        });
+        let mtu = [from, to].iter().flat_map(|end| plan.node(end.node).ports.values()).map(|port| port.mtu).min();
         let asked = self.options.packet_size.or(spec.packet_size).or(self.spec.packet_size);
-        let payload = asked.unwrap_or(DEFAULT_PACKET_SIZE.min(largest));
-        if payload > largest || payload < Bytes(datagram::TAG_LENGTH as u64) {
-            let least = datagram::TAG_LENGTH;
-            return Err(error!("the packet size must be from {least}B to {largest} at this MTU").at(&["packet_size"]));
+        let payload = self
+            .payload(asked, mtu.unwrap_or_default() - ip::udp_overhead(destination))
+            .map_err(|error| error.at(&["packet_size"]))?;
+        let (port, message) = match &self.protocol {
+            Protocol::Roce(settings) if settings.operation == Operation::Read && transfer.chunk.is_some() => {
+                return Err(error!("an all-reduce pushes its data; use `operation: write` or `send`"));
+            }
+            Protocol::Roce(settings) => (crate::wire::roce::PORT, settings.message_size),
+            _ => (datagram::PORT, Bytes(payload.into())),
+        };
+        Ok(StreamPlan {
+            flow: self.flows.len(),
+            from,
+            to,
+            source: SocketAddr::new(source, 0),
+            destination: SocketAddr::new(destination, port),
+            protocol: self.protocol.clone(),
+            class: TrafficClass::new(flow.dscp, spec.ecn || self.spec.transport == Transport::Roce),
+            payload,
+            message: transfer.chunk.map_or(message, |(chunk, _)| chunk),
+            line_rate: plan.port(from).speed,
+            rate: None,
+            start: transfer.start,
+            stop: None,
+            size: None,
+            feeds: None,
+        })
+    }
+
+    /// `room` is what the MTU leaves for UDP's payload.
+    fn payload(&self, asked: Option<Bytes>, room: u16) -> Result<u16> {
+        use crate::wire::roce::{MOST_OVERHEAD, PATH_MTUS};
+        if self.spec.transport == Transport::Roce {
+            let mut fitting = PATH_MTUS.into_iter().filter(|size| size + MOST_OVERHEAD <= room);
+
+            let is_meant = |size: &u16| asked.is_none_or(|asked| asked.0 == u64::from(*size));
+            return fitting
+                .rfind(is_meant)
+                .ok_or_else(|| error!("RoCE's packet size is 256, 512, 1024, 2048 or 4096, and must fit the MTU"));
         }
-        let start = spec.start.unwrap_or_default();
-        let duration = self.options.duration.or(spec.duration).or(self.spec.duration);
-        let duration = duration.or(spec.size.is_none().then_some(DEFAULT_DURATION));
-        if duration == Some(Time::ZERO)
-            || spec.size == Some(Bytes::ZERO)
-            || start + duration.unwrap_or_default() > LONGEST
-        {
-            return Err(error!("a flow must have something to send, and end within {LONGEST} of model time"));
+        let (least, most) = (Bytes(datagram::TAG_LENGTH as u64), Bytes(room.into()));
+        let payload =
+            Some(asked.unwrap_or(DEFAULT_PACKET_SIZE.min(most))).filter(|payload| (least..=most).contains(payload));
+        payload
+            .map(|payload| payload.0 as u16)
+            .ok_or_else(|| error!("the packet size must be from {least} to {most} at this MTU"))
+    }
+}
+
+fn protocol(plan: &Plan, spec: &TestSpec, options: &Options) -> Result<Protocol> {
+    let chosen = options.congestion_control.clone();
+    let of_command = RoceSpec {
+        congestion_control: chosen.clone().filter(|_| spec.transport == Transport::Roce).map(Scalar),
+        ..RoceSpec::default()
+    };
+    let settings =
+        roce::Settings::resolve(&[&plan.roce, &spec.roce, &of_command]).map_err(|error| error.at(&["roce"]))?;
+    match (spec.transport, chosen) {
+        (Transport::Udp, Some(_)) => {
+            Err(error!("UDP has no congestion control").help("add `--transport roce` or `--transport tcp`"))
         }
-        let count = flow.streams.len() as u64;
-        for nth in 0..count {
-            self.streams.push(StreamPlan {
-                flow: self.flows.len(),
-                from: sender.id.port(flow.from.port.or(sender.ports.keys().next().copied()).unwrap_or_default()),
-                to: flow.to.node,
-                source: SocketAddr::new(source, 0),
-                destination: SocketAddr::new(destination, datagram::PORT),
-                class: TrafficClass::new(flow.dscp, false),
-                payload: payload.0 as u16,
-                rate: spec.rate.map(|rate| BitRate((rate.0 / count).max(1))),
-                start,
-                stop: duration.map(|duration| start + duration),
-                size: spec.size.map(|size| Bytes((size.0 + nth) / count)),
-            });
+        (Transport::Udp, None) => Ok(Protocol::Udp),
+        (Transport::Roce, _) => Ok(Protocol::Roce(Arc::new(settings))),
+        (Transport::Tcp, Some(name)) => Ok(Protocol::Tcp(Arc::new(name.parse().map_err(Error::new)?))),
+        (Transport::Tcp, None) => {
+            Ok(Protocol::Tcp(Arc::new(spec.tcp_congestion_control.clone().unwrap_or(Name::fixed("cubic")))))
         }
-        Ok(())
     }
 }
 

@@ -6,20 +6,25 @@ use std::time::Duration;
 use super::Scenario;
 use super::flows::Flow;
 use super::paths::Path;
+use crate::diagnose::{Evidence, FlowFacts};
 use crate::engine::{Network, Plane};
 use crate::kernel::loss_counters::LossCounts;
+use crate::lab::qos::LabQos;
+use crate::lab::spec::{Pattern, TestKind};
 use crate::lab::{Node, NodeId, Plan, Role};
 use crate::model::DropReason;
+use crate::report::SizeClass;
 use crate::report::{
     Clock, DropRecord, FlowReport, Outcome, Phase, PortReport, ReceiverReport, SCHEMA, SpineShare, Totals,
 };
-use crate::traffic::{DropPlace, FlowLedger, StreamPlan};
+use crate::traffic::{DropPlace, FlowLedger, Protocol, StreamPlan};
 use crate::units::{BitRate, Bytes, Time};
 
 type KernelLosses = BTreeMap<NodeId, LossCounts>;
 
-pub struct Measured {
-    pub paths: Vec<Path>,
+pub struct Measured<'a> {
+    pub paths: &'a [Path],
+    pub sessions_lost: u64,
     pub kernel_losses: KernelLosses,
     pub wall: Duration,
     pub clock: Clock,
@@ -43,16 +48,24 @@ pub fn outcome(plan: &Plan, scenario: &Scenario, network: &Network<impl Plane>, 
         .flows
         .iter()
         .zip(&ledgers)
-        .map(|(flow, ledger)| window(&network.traffic.streams[flow.streams.start].plan, ledger))
+        .map(|(flow, ledger)| window(scenario, &scenario.streams[flow.streams.start], ledger))
         .collect();
     let flows: Vec<FlowReport> = (scenario.flows.iter().zip(&ledgers).zip(&windows))
-        .map(|((flow, ledger), [start, end])| flow_report(plan, flow, ledger, *end - *start, &measured.paths))
+        .map(|((flow, ledger), [start, end])| flow_report(plan, scenario, flow, ledger, *end - *start, measured.paths))
         .collect();
     let ports = plan
         .ports()
         .filter_map(|(id, _)| Some(PortReport::new(plan, id, network.port(id)?, &network.test_counters(id))));
     let ports: Vec<PortReport> = ports.collect();
     let span = windows.iter().map(|[_, end]| *end).max().unwrap_or(last_arrival);
+    let warmup = scenario.spec.warmup.unwrap_or_default();
+    let totals = Totals {
+        sessions_lost: measured.sessions_lost,
+        model_seconds: span.as_seconds(),
+        completion_ns: completion(scenario, &ledgers, |_| true).map(Time::as_nanos),
+        bus_bandwidth_bps: bus_bandwidth(scenario, &ledgers),
+        ..totals(&ledgers, &flows, &ports, span - warmup, measured.wall)
+    };
     let (unaccounted, drops) = drop_records(plan, &ledgers).into_iter().partition(|r| r.reason == DropReason::Vanished);
     Outcome {
         schema: SCHEMA,
@@ -62,7 +75,10 @@ pub fn outcome(plan: &Plan, scenario: &Scenario, network: &Network<impl Plane>, 
         clock: measured.clock,
         phases: measured.phases,
         spines: spine_shares(plan, scenario, network),
-        totals: totals(&ledgers, &flows, &ports, span, measured.wall),
+        totals,
+        transport: scenario.spec.transport,
+        warmup_seconds: warmup.as_seconds(),
+        completion_times: completion_times(scenario, &flows),
         receivers: receivers(plan, scenario, network, &windows),
         flows,
         drops,
@@ -88,12 +104,84 @@ fn explain_vanished(ledger: &mut FlowLedger, kernel_losses: &mut KernelLosses) {
 }
 
 /// From the flow's start until its last packet arrived, or until its time was up if that is later.
-fn window(stream: &StreamPlan, ledger: &FlowLedger) -> [Time; 2] {
-    let time_up = stream.stop.filter(|_| stream.size.is_none()).unwrap_or(stream.start);
-    [stream.start, ledger.last_arrival.max(time_up)]
+fn window(scenario: &Scenario, stream: &StreamPlan, ledger: &FlowLedger) -> [Time; 2] {
+    let runs_by_the_clock = stream.size.is_none() && scenario.kind != Some(TestKind::Convergence);
+    let time_up = stream.stop.filter(|_| runs_by_the_clock).unwrap_or_default();
+    let start = stream.start.max(scenario.spec.warmup.unwrap_or_default());
+    [start, ledger.last_arrival.max(time_up).max(start)]
 }
 
-fn flow_report(plan: &Plan, flow: &Flow, ledger: &FlowLedger, span: Time, paths: &[Path]) -> FlowReport {
+/// From the first start to the last byte of the chosen flows that have a size, if all of them finished.
+fn completion(scenario: &Scenario, ledgers: &[FlowLedger], chosen: fn(&StreamPlan) -> bool) -> Option<Time> {
+    let flows = scenario.flows.iter().map(|flow| &scenario.streams[flow.streams.start]).zip(ledgers);
+    let sized = flows.filter(|(stream, _)| stream.size.is_some() && chosen(stream));
+    let ends: Option<Vec<Time>> =
+        sized.clone().map(|(_, ledger)| (ledger.unfinished == 0).then_some(ledger.last_arrival)).collect();
+    Some(ends?.into_iter().max()? - sized.map(|(stream, _)| stream.start).min()?)
+}
+
+/// As nccl-tests defines it: the size over the time, times 2(n-1)/n. That is what each rank sends.
+fn bus_bandwidth(scenario: &Scenario, ledgers: &[FlowLedger]) -> Option<u64> {
+    let sent = scenario.streams.iter().find(|stream| stream.feeds.is_some())?.size?;
+    Some(BitRate::of(sent, completion(scenario, ledgers, |stream| stream.feeds.is_some())?).0)
+}
+
+/// By powers of ten of the size, for flows that arrive at random.
+fn completion_times(scenario: &Scenario, flows: &[FlowReport]) -> Vec<SizeClass> {
+    let mut classes: BTreeMap<u64, Vec<Option<u64>>> = BTreeMap::new();
+    for (_, report) in
+        scenario.flows.iter().zip(flows).filter(|(flow, _)| scenario.spec.flows[flow.spec].pattern == Pattern::Random)
+    {
+        let up_to = 10u64.pow(report.size_bytes.unwrap_or(0).saturating_sub(1).max(1000).ilog10() + 1);
+        classes.entry(up_to).or_default().push(report.completion_ns);
+    }
+    let class = |(up_to_bytes, times): (u64, Vec<Option<u64>>)| {
+        let mut finished: Vec<u64> = times.iter().flatten().copied().collect();
+        finished.sort_unstable();
+        let [p50_ns, p95_ns, p99_ns] = [50, 95, 99].map(|percent| {
+            finished.get((finished.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or(0)
+        });
+        SizeClass { up_to_bytes, flows: times.len(), unfinished: times.len() - finished.len(), p50_ns, p95_ns, p99_ns }
+    };
+    classes.into_iter().map(class).collect()
+}
+
+/// What the diagnosis may look at. The test's name is not among it.
+pub fn evidence<'a>(
+    plan: &'a Plan,
+    scenario: &Scenario,
+    network: &Network<impl Plane>,
+    settings: &'a LabQos,
+    paths: &'a [Path],
+    outcome: &'a Outcome,
+) -> Evidence<'a> {
+    let flows = scenario.flows.iter().zip(&outcome.flows).map(|(flow, report)| {
+        let stream = &scenario.streams[flow.streams.start];
+        FlowFacts {
+            report,
+            paths: &paths[flow.streams.clone()],
+            is_greedy: stream.rate.is_none() && stream.size.is_none(),
+            rate: stream.rate.map(|rate| BitRate(rate.0 * flow.streams.len() as u64)),
+        }
+    });
+    let timeout = match &scenario.protocol {
+        Protocol::Roce(settings) => settings.timeout,
+        _ => Time::ZERO,
+    };
+    let links = plan.ports().filter_map(|(id, _)| Some((id, network.port(id)?.link?))).collect();
+    Evidence::new(plan, settings, outcome, flows.collect(), links, timeout)
+}
+
+fn flow_report(
+    plan: &Plan,
+    scenario: &Scenario,
+    flow: &Flow,
+    ledger: &FlowLedger,
+    span: Time,
+    paths: &[Path],
+) -> FlowReport {
+    let streams = &scenario.streams[flow.streams.clone()];
+    let size: Option<Bytes> = streams.iter().map(|stream| stream.size).sum();
     let explained = ledger.drops.iter().filter(|(place, _)| place.reason != DropReason::Vanished);
     let percentile =
         |quantile: f64| ledger.latency.value_at_quantile(quantile).clamp(ledger.fastest_ns(), ledger.slowest_ns());
@@ -105,6 +193,16 @@ fn flow_report(plan: &Plan, flow: &Flow, ledger: &FlowLedger, span: Time, paths:
         received_packets: ledger.received,
         dropped_packets: explained.map(|(_, count)| count).sum(),
         reordered_packets: ledger.reordered,
+        ecn_marked_packets: ledger.marked,
+        retransmitted_packets: ledger.retransmitted,
+        naks: ledger.naks,
+        timeouts: ledger.timeouts,
+        cnps: ledger.cnps,
+        failed_connections: ledger.failed_connections,
+        size_bytes: size.map(|size| size.0),
+        completion_ns: size
+            .filter(|_| ledger.unfinished == 0)
+            .map(|_| (ledger.last_arrival - streams[0].start).as_nanos()),
         goodput_bps: BitRate::of(ledger.payload, span).0,
         latency_min_ns: ledger.fastest_ns(),
         latency_p50_ns: percentile(0.5),
@@ -140,8 +238,12 @@ fn totals(ledgers: &[FlowLedger], flows: &[FlowReport], ports: &[PortReport], sp
         fairness: (sum(|flow| flow.goodput_bps) as f64).powi(2) / (flows.len() as f64 * squares).max(1.0),
         latency_p50_ns: latency.value_at_quantile(0.5).min(slowest),
         latency_p99_ns: latency.value_at_quantile(0.99).min(slowest),
-        model_seconds: span.as_seconds(),
         wall_seconds: wall.as_secs_f64(),
+        retransmitted_packets: sum(|flow| flow.retransmitted_packets),
+        timeouts: sum(|flow| flow.timeouts),
+        cnps: sum(|flow| flow.cnps),
+        failed_connections: sum(|flow| flow.failed_connections),
+        ..Totals::default()
     }
 }
 

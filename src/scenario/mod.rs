@@ -7,6 +7,9 @@ mod judge;
 mod measure;
 mod paths;
 mod run;
+mod simulate;
+mod watch;
+mod workloads;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use flows::Scenario;
 pub use run::run;
+pub use simulate::simulate;
 
 use crate::engine::{Network, Plane};
 use crate::error::Result;
@@ -33,6 +37,8 @@ pub trait Fabric {
     fn set_pace(&mut self, pace: Pace) -> Result<()>;
     /// The wall time that a paced clock has given up so far.
     fn slipped(&self) -> std::time::Duration;
+    /// How often a routing session has gone down so far.
+    fn sessions_lost(&self) -> u64;
     fn set_overrides(&mut self, overrides: Overrides);
     /// Each node's own count of what its kernel dropped.
     fn kernel_losses(&mut self) -> BTreeMap<NodeId, LossCounts>;
@@ -54,6 +60,9 @@ pub struct Options {
     pub pfc: Option<bool>,
     pub compare: bool,
     pub seed: u64,
+    pub transport: Option<crate::lab::spec::Transport>,
+    pub congestion_control: Option<String>,
+    pub size: Option<crate::units::Bytes>,
     pub duration: Option<crate::units::Time>,
     pub packet_size: Option<crate::units::Bytes>,
 }
@@ -61,6 +70,7 @@ pub struct Options {
 /// Reads a lab file and checks all of it, its tests included.
 pub fn load(source: &Source, running: Option<&Plan>) -> Result<Plan> {
     let checked = Plan::new(&source.parse()?, running).and_then(|plan| {
+        crate::traffic::roce::Settings::resolve(&[&plan.roce]).map_err(|error| error.at(&["roce"]))?;
         plan.tests.keys().try_for_each(|name| Scenario::new(&plan, name.as_str(), &Options::default()).map(drop))?;
         Ok(plan)
     });

@@ -31,6 +31,8 @@ pub fn assign(
         Planner { plan, graph: Graph::new(plan, &wiring), wiring, trees: HashMap::new(), load: HashMap::new() };
     let mut random = fastrand::Rng::with_seed(scenario.options.seed);
     let mut paths = Vec::with_capacity(streams.len());
+    // A host's TCP connections are told apart by their ports.
+    let mut taken_ports = std::collections::HashSet::new();
     for flow in &scenario.flows {
         for id in flow.streams.clone() {
             let stream = &mut streams[id];
@@ -49,12 +51,16 @@ pub fn assign(
                 .as_ref()
                 .map_or(1, |choice| choice.alternatives.saturating_mul(TRIES_PER_PATH).min(PORTS.into()));
             let mut found = None;
-            for attempt in 0..tries as u16 {
-                stream.source.set_port(FIRST_PORT + (first + attempt) % PORTS);
+            let ports = (0..PORTS).map(|attempt| FIRST_PORT + (first + attempt) % PORTS);
+            for port in ports.filter(|port| !taken_ports.contains(&(flow.from.node, *port))).take(tries as usize) {
+                stream.source.set_port(port);
                 found = fabric.network(|network| network.probe_path(StreamId(id as u32), stream));
                 if found.is_some() && found.as_ref() == wanted.as_ref().map(|choice| &choice.path) {
                     break;
                 }
+            }
+            if matches!(stream.protocol, crate::traffic::Protocol::Tcp(_)) {
+                taken_ports.insert((flow.from.node, stream.source.port()));
             }
             let found = found.unwrap_or_default();
             let taken = if found.is_empty() { &[stream.from][..] } else { &found };

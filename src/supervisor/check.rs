@@ -31,9 +31,7 @@ impl Lab {
         differences.extend(cables(&state, &ports, &heard));
         differences.extend(join_all(state.plan.switches().map(|switch| routing(&state, switch))).await.concat());
         differences.extend(mtus(&state, &ports));
-        let gaps = qos::gaps(&state.plan, &state.wiring).into_iter();
-        differences
-            .extend(gaps.map(|gap| Difference::new(Kind::Lossless, state.plan.label(gap.port), gap.wanted, gap.found)));
+        differences.extend(lossy_hops(&state));
         Ok(Inspection {
             schema: SCHEMA,
             lab: state.plan.name.to_string(),
@@ -137,6 +135,26 @@ async fn routing(state: &State, switch: &Node) -> Vec<Difference> {
         }
     }
     differences
+}
+
+fn lossy_hops(State { plan, wiring, .. }: &State) -> Vec<Difference> {
+    let named_first = plan.qos.iter().flat_map(|layer| layer.dscp.keys().copied()).chain(crate::units::Dscp::all());
+    let gaps =
+        qos::gaps(&qos::resolve_all(plan, &Default::default()), wiring.links().map(|(port, _)| port), named_first);
+    let difference = |qos::Gap { port, dscp, intended, found }| {
+        let found = if found == intended {
+            format!("PFC is off for priority {found}")
+        } else {
+            format!("DSCP {dscp} goes to priority {found}")
+        };
+        Difference::new(
+            Kind::Lossless,
+            plan.label(port),
+            format!("DSCP {dscp} lossless on priority {intended}, as elsewhere"),
+            found,
+        )
+    };
+    gaps.into_iter().map(difference).collect()
 }
 
 fn mtus(state: &State, ports: &HashMap<PortId, PortState>) -> Vec<Difference> {

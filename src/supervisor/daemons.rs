@@ -177,6 +177,7 @@ async fn copy_log(output: ChildStdout, mut log: File, node: String, timeline: Ar
     let mut lines = BufReader::new(output).split(b'\n');
     while let Ok(Some(mut line)) = lines.next_segment().await {
         if let Some((port, news)) = sessions::change_in(&String::from_utf8_lossy(&line)) {
+            timeline.sessions_lost.fetch_add(news.contains(" down").into(), std::sync::atomic::Ordering::Relaxed);
             timeline.add(EventKind::Session, format!("{node}:{port}"), news);
         }
         if log.metadata().is_ok_and(|file| file.len() > MOST_LOG_BYTES) {

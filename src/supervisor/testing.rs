@@ -91,6 +91,10 @@ impl Fabric for LiveFabric {
         Ok(())
     }
 
+    fn sessions_lost(&self) -> u64 {
+        self.lab.timeline.sessions_lost.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     fn slipped(&self) -> Duration {
         self.lab.engine.slipped()
     }

@@ -20,12 +20,14 @@ const PAUSE_SAMPLING: Duration = Duration::from_millis(100);
 
 pub struct Timeline {
     started: Instant,
+    /// Each end of a session counts.
+    pub sessions_lost: std::sync::atomic::AtomicU64,
     events: watch::Sender<VecDeque<Event>>,
 }
 
 impl Default for Timeline {
     fn default() -> Self {
-        Self { started: Instant::now(), events: watch::Sender::default() }
+        Self { started: Instant::now(), sessions_lost: 0.into(), events: watch::Sender::default() }
     }
 }
 

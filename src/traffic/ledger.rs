@@ -23,6 +23,13 @@ pub struct FlowLedger {
     pub reordered: u64,
     pub duplicates: u64,
     pub marked: u64,
+    pub retransmitted: u64,
+    pub naks: u64,
+    pub timeouts: u64,
+    pub cnps: u64,
+    pub failed_connections: u64,
+    /// Streams that have yet to deliver their size.
+    pub unfinished: u32,
     pub payload: Bytes,
     pub on_wire: Bytes,
     fastest: Time,
@@ -50,6 +57,12 @@ impl Default for FlowLedger {
             reordered: 0,
             duplicates: 0,
             marked: 0,
+            retransmitted: 0,
+            naks: 0,
+            timeouts: 0,
+            cnps: 0,
+            failed_connections: 0,
+            unfinished: 0,
             payload: Bytes::ZERO,
             on_wire: Bytes::ZERO,
             fastest: Time::NEVER,
@@ -62,6 +75,26 @@ impl Default for FlowLedger {
 }
 
 impl FlowLedger {
+    /// Returns whether the datagram brings new data.
+    pub(super) fn sequenced(&mut self, arrival: Arrival) -> bool {
+        self.reordered += u64::from(arrival == Arrival::Late);
+        self.duplicates += u64::from(arrival == Arrival::Duplicate);
+        self.received -= u64::from(arrival == Arrival::Duplicate);
+        arrival != Arrival::Duplicate
+    }
+
+    pub(super) fn delivered(&mut self, at: Time, data: Bytes, finishes_a_stream: bool) {
+        self.payload += data;
+        self.last_arrival = at;
+        self.unfinished -= u32::from(finishes_a_stream);
+    }
+
+    /// Rates and latencies start afresh. Packet counts go on, so that they still add up.
+    pub fn end_warmup(&mut self) {
+        (self.payload, self.on_wire, self.fastest, self.slowest) = (Bytes::ZERO, Bytes::ZERO, Time::NEVER, Time::ZERO);
+        self.latency.reset();
+    }
+
     pub fn fastest_ns(&self) -> u64 {
         self.fastest.min(self.slowest).as_nanos()
     }
@@ -81,30 +114,19 @@ impl Ledger {
         self.flows[flow].sent += 1;
     }
 
-    pub(super) fn received(
-        &mut self,
-        flow: usize,
-        at: Time,
-        latency: Time,
-        packet: &Packet,
-        payload: Bytes,
-        arrival: Arrival,
-    ) {
+    pub(super) fn arrived(&mut self, flow: usize, latency: Time, packet: &Packet) -> &mut FlowLedger {
         let flow = &mut self.flows[flow];
         self.settled += 1;
-        if arrival == Arrival::Duplicate {
-            return flow.duplicates += 1;
-        }
         flow.received += 1;
-        flow.reordered += u64::from(arrival == Arrival::Late);
-        flow.marked += u64::from(packet.class.is_congestion_marked());
-        flow.payload += payload;
-        flow.on_wire += packet.wire_size();
-        (flow.fastest, flow.slowest) = (flow.fastest.min(latency), flow.slowest.max(latency));
-        flow.last_arrival = at;
-        if flow.latency.record(latency.as_nanos()).is_err() {
-            flow.latency.saturating_record(latency.as_nanos());
+        if !packet.is_reply {
+            flow.marked += u64::from(packet.class.is_congestion_marked());
+            flow.on_wire += packet.wire_size();
+            (flow.fastest, flow.slowest) = (flow.fastest.min(latency), flow.slowest.max(latency));
+            if flow.latency.record(latency.as_nanos()).is_err() {
+                flow.latency.saturating_record(latency.as_nanos());
+            }
         }
+        flow
     }
 
     pub(super) fn dropped(&mut self, flow: usize, place: DropPlace) {

@@ -1,39 +1,92 @@
 //! A test's traffic: what each stream sends and when, and the ledger of what became of every packet.
 
+mod congestion;
 mod ledger;
+pub mod roce;
 mod udp;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 pub use ledger::{DropPlace, FlowLedger, Ledger};
 
-use crate::lab::{NodeId, PortId};
+use crate::lab::{Name, PortId};
 use crate::model::{Packet, StreamId};
 use crate::units::{BitRate, Bytes, Time};
-use crate::wire::ip::TrafficClass;
+use crate::wire::ip::{self, TrafficClass};
+
+#[derive(Debug, Clone)]
+pub enum Protocol {
+    Udp,
+    /// With the kernel's name for its congestion control.
+    Tcp(Arc<Name>),
+    Roce(Arc<roce::Settings>),
+}
 
 /// One source port's worth of a flow. Times count from the start of the test.
 #[derive(Debug, Clone)]
 pub struct StreamPlan {
     pub flow: usize,
     pub from: PortId,
-    pub to: NodeId,
+    pub to: PortId,
     pub source: SocketAddr,
     pub destination: SocketAddr,
+    pub protocol: Protocol,
     pub class: TrafficClass,
     pub payload: u16,
+    pub message: Bytes,
+    pub line_rate: BitRate,
     pub rate: Option<BitRate>,
     pub start: Time,
     pub stop: Option<Time>,
     pub size: Option<Bytes>,
+    /// In a ring: the receiver's own stream, which may be one message ahead of what this one has delivered.
+    pub feeds: Option<StreamId>,
+}
+
+impl StreamPlan {
+    pub fn packet(&self) -> Packet {
+        Packet { source_port: self.source.port(), destination: self.to.node, class: self.class, ..Packet::default() }
+    }
+
+    fn reply(&self, packet: Packet) -> Packet {
+        Packet { destination: self.from.node, is_reply: true, ..packet }
+    }
+
+    pub fn is_open_at(&self, now: Time) -> bool {
+        self.stop.is_none_or(|stop| now < stop)
+    }
+}
+
+/// When a rate lets the next packet go.
+struct Pacer(Time);
+
+impl Pacer {
+    /// A short wait behind another stream is made up for; a long pause is not.
+    fn space(&mut self, now: Time, gap: Time) {
+        self.0 = self.0.max(now - gap * 4) + gap;
+    }
+}
+
+enum Ends {
+    Udp(udp::Sender, udp::Receiver),
+    /// The kernel's sockets are the plane's.
+    Tcp {
+        is_open: bool,
+    },
+    Roce(Box<(roce::Source, roce::Sink)>, Arc<roce::Settings>),
 }
 
 pub struct Stream {
     pub plan: StreamPlan,
     /// Whether it has a place in its NIC's queue.
     pub queued: bool,
-    sender: udp::Sender,
-    receiver: udp::Receiver,
+    /// When its sender and its receiver will be woken.
+    pub alarms: [Time; 2],
+    /// How much of its data is there to be sent.
+    pub allowed: Bytes,
+    delivered: Bytes,
+    ends: Ends,
 }
 
 #[derive(Default)]
@@ -42,38 +95,111 @@ pub struct Traffic {
     pub epoch: Time,
     pub streams: Vec<Stream>,
     pub ledger: Ledger,
+    /// What receivers have to say, until their NICs take it.
+    replies: Vec<Packet>,
+    pub is_halted: bool,
 }
 
 impl Traffic {
     pub fn new(epoch: Time, plans: Vec<StreamPlan>) -> Self {
-        let flows = plans.iter().map(|plan| plan.flow + 1).max().unwrap_or(0);
-        let stream = |plan: StreamPlan| Stream {
-            queued: false,
-            sender: udp::Sender::new(&plan),
-            receiver: udp::Receiver::default(),
-            plan,
+        let mut ledger = Ledger::new(plans.iter().map(|plan| plan.flow + 1).max().unwrap_or(0));
+        let stream = |plan: StreamPlan| {
+            ledger.flows[plan.flow].unfinished += u32::from(plan.size != Some(Bytes::ZERO));
+            let ends = match &plan.protocol {
+                Protocol::Udp => Ends::Udp(udp::Sender::new(&plan), udp::Receiver::default()),
+                Protocol::Tcp(_) => Ends::Tcp { is_open: true },
+                Protocol::Roce(settings) => {
+                    Ends::Roce(Box::new((roce::Source::new(&plan, settings), roce::Sink::default())), settings.clone())
+                }
+            };
+            let allowed = if plan.feeds.is_some() { plan.message } else { Bytes(u64::MAX) };
+            Stream { plan, queued: false, alarms: [Time::NEVER; 2], allowed, delivered: Bytes::ZERO, ends }
         };
-        Self { epoch, streams: plans.into_iter().map(stream).collect(), ledger: Ledger::new(flows) }
+        Self { epoch, streams: plans.into_iter().map(stream).collect(), ledger, ..Self::default() }
     }
 
-    /// When the stream can next send, if it has anything left.
+    /// When the stream's sender next has something to do.
     pub fn ready_at(&self, now: Time, id: StreamId) -> Option<Time> {
-        let stream = self.streams.get(id.index())?;
-        stream.sender.ready_at(&stream.plan, now - self.epoch).map(|at| self.epoch + at)
+        let (Stream { plan, allowed, ends, .. }, elapsed) =
+            (self.streams.get(id.index()).filter(|_| !self.is_halted)?, now - self.epoch);
+        let at = match ends {
+            Ends::Udp(sender, _) => sender.ready_at(plan, *allowed, elapsed),
+            Ends::Tcp { .. } => None,
+            Ends::Roce(ends, settings) => ends.0.ready_at(plan, settings, *allowed, elapsed),
+        };
+        at.map(|at| self.epoch + at)
     }
 
     pub fn send(&mut self, now: Time, id: StreamId) -> Option<Packet> {
-        let (stream, elapsed) = (self.streams.get_mut(id.index())?, now - self.epoch);
-        let packet = stream.sender.send(&stream.plan, elapsed)?;
-        self.ledger.sent(stream.plan.flow);
+        let (Stream { plan, allowed, ends, .. }, elapsed) =
+            (self.streams.get_mut(id.index()).filter(|_| !self.is_halted)?, now - self.epoch);
+        let packet = match ends {
+            Ends::Udp(sender, _) => sender.send(plan, *allowed, elapsed),
+            Ends::Tcp { .. } => None,
+            Ends::Roce(ends, settings) => {
+                ends.0.send(plan, settings, *allowed, elapsed, &mut self.ledger.flows[plan.flow])
+            }
+        }?;
+        self.ledger.sent(plan.flow);
         Some(Packet { stream: id, sent_at: now, ..packet })
     }
 
-    pub fn receive(&mut self, now: Time, packet: &Packet) {
-        let Some(stream) = self.streams.get_mut(packet.stream.index()) else { return };
-        let arrival = stream.receiver.receive(packet.sequence);
-        let payload = Bytes((packet.length - crate::wire::ip::udp_overhead(stream.plan.destination.ip())).into());
-        self.ledger.received(stream.plan.flow, now - self.epoch, now - packet.sent_at, packet, payload, arrival);
+    /// Returns a stream of this node that may now have more to send.
+    pub fn receive(&mut self, now: Time, packet: &Packet) -> Option<StreamId> {
+        let (Stream { plan, ends, .. }, elapsed) = (self.streams.get_mut(packet.stream.index())?, now - self.epoch);
+        let tally = self.ledger.arrived(plan.flow, now - packet.sent_at, packet);
+        let data = match ends {
+            Ends::Udp(_, receiver) => match tally.sequenced(receiver.receive(packet.sequence)) {
+                true => Bytes((packet.length - ip::udp_overhead(plan.destination.ip())).into()),
+                false => Bytes::ZERO,
+            },
+            Ends::Tcp { .. } => return None,
+            Ends::Roce(ends, settings) if packet.is_reply => {
+                ends.0.receive(plan, settings, elapsed, now - packet.sent_at, packet);
+                return Some(packet.stream);
+            }
+            Ends::Roce(ends, settings) => ends.1.receive(plan, settings, elapsed, packet, tally, &mut self.replies),
+        };
+        self.deliver(now, packet.stream, data)
+    }
+
+    /// Books data that the receiving program has been given.
+    pub fn deliver(&mut self, now: Time, id: StreamId, data: Bytes) -> Option<StreamId> {
+        let stream = self.streams.get_mut(id.index()).filter(|_| data > Bytes::ZERO)?;
+        let was_short = stream.plan.size.is_none_or(|size| stream.delivered < size);
+        stream.delivered += data;
+        let is_finished = was_short && stream.plan.size.is_some_and(|size| stream.delivered >= size);
+        self.ledger.flows[stream.plan.flow].delivered(now - self.epoch, data, is_finished);
+        let (next, message) = (stream.plan.feeds?, stream.plan.message);
+        self.streams[next.index()].allowed = message * (1 + self.streams[id.index()].delivered.0 / message.0);
+        Some(next)
+    }
+
+    /// Lets the stream's receiver speak, and returns when it wants to again.
+    pub fn hear_receiver(&mut self, now: Time, id: StreamId, replies: &mut Vec<Packet>) -> Option<Time> {
+        let Stream { plan, ends: Ends::Roce(ends, settings), .. } = self.streams.get_mut(id.index())? else {
+            return None;
+        };
+        let again =
+            ends.1.request(plan, settings, now - self.epoch, &mut self.ledger.flows[plan.flow], &mut self.replies);
+        for reply in self.replies.drain(..).filter(|_| !self.is_halted) {
+            self.ledger.sent(plan.flow);
+            replies.push(Packet { stream: id, ..reply });
+        }
+        again.filter(|_| !self.is_halted).map(|at| self.epoch + at)
+    }
+
+    /// Counts a segment that a host's kernel has sent. Returns false once the test takes no more.
+    pub fn adopt(&mut self, id: StreamId) -> bool {
+        self.streams
+            .get(id.index())
+            .filter(|_| !self.is_halted)
+            .map(|stream| self.ledger.sent(stream.plan.flow))
+            .is_some()
+    }
+
+    pub fn close_connection(&mut self, id: StreamId) {
+        self.streams[id.index()].ends = Ends::Tcp { is_open: false };
     }
 
     pub fn dropped(&mut self, packet: &Packet, place: DropPlace) {
@@ -82,27 +208,33 @@ impl Traffic {
         }
     }
 
-    pub fn has_more_to_send(&self, now: Time) -> bool {
-        (0..self.streams.len() as u32).any(|id| self.ready_at(now, StreamId(id)).is_some())
-    }
-
-    /// From 0 to 1, by the senders' progress.
-    pub fn progress(&self, now: Time) -> f64 {
-        let shares = self.streams.iter().map(|stream| stream.sender.progress(&stream.plan, now - self.epoch));
-        shares.sum::<f64>() / self.streams.len().max(1) as f64
-    }
-    /// Whether any stream waits for a time that has not come yet.
-    pub fn has_plans_after(&self, now: Time) -> bool {
-        self.streams.iter().zip(0..).any(|(stream, id)| {
-            self.ready_at(now, StreamId(id)).is_some_and(|at| at > now || stream.plan.stop.is_some())
+    /// For each stream that is not done, when it next acts.
+    fn plans(&self, now: Time) -> impl Iterator<Item = (&StreamPlan, Time)> {
+        self.streams.iter().zip(0..).filter_map(move |(Stream { plan, ends, .. }, id)| {
+            let other = match ends {
+                Ends::Tcp { is_open: true } => Some(plan.start),
+                Ends::Roce(ends, settings) => ends.1.waits_until(plan, settings),
+                _ => None,
+            };
+            Some((plan, self.ready_at(now, StreamId(id)).max(other.map(|at| self.epoch + at))?))
         })
     }
 
-    /// Makes every sender stop now.
-    pub fn halt(&mut self, now: Time) {
-        let elapsed = now - self.epoch;
-        self.streams
-            .iter_mut()
-            .for_each(|stream| stream.plan.stop = Some(stream.plan.stop.unwrap_or(elapsed).min(elapsed)));
+    pub fn has_more_to_send(&self, now: Time) -> bool {
+        self.plans(now).next().is_some()
+    }
+
+    /// Whether any stream waits for a time that has not come yet.
+    pub fn has_plans_after(&self, now: Time) -> bool {
+        self.plans(now).any(|(plan, at)| at > now || plan.stop.is_some_and(|stop| self.epoch + stop > now))
+    }
+
+    /// From 0 to 1.
+    pub fn progress(&self, now: Time) -> f64 {
+        let share = |Stream { plan, delivered, .. }: &Stream| {
+            let by_time = plan.stop.map_or(0.0, |stop| (now - self.epoch).0 as f64 / stop.0 as f64);
+            by_time.max(plan.size.map_or(0.0, |size| delivered.0 as f64 / size.0.max(1) as f64)).min(1.0)
+        };
+        self.streams.iter().map(share).sum::<f64>() / self.streams.len().max(1) as f64
     }
 }

@@ -1,6 +1,6 @@
 //! Numbered datagrams, at line rate or a set rate, with no reaction to loss.
 
-use super::StreamPlan;
+use super::{Pacer, StreamPlan};
 use crate::model::{Kind, Packet};
 use crate::units::{Bytes, Time};
 use crate::wire::{datagram, ip};
@@ -8,47 +8,34 @@ use crate::wire::{datagram, ip};
 pub struct Sender {
     sequence: u32,
     sent: Bytes,
-    next_at: Time,
+    pacer: Pacer,
 }
 
 impl Sender {
     pub fn new(plan: &StreamPlan) -> Self {
-        Self { sequence: 0, sent: Bytes::ZERO, next_at: plan.start }
+        Self { sequence: 0, sent: Bytes::ZERO, pacer: Pacer(plan.start) }
     }
 
-    pub fn ready_at(&self, plan: &StreamPlan, now: Time) -> Option<Time> {
-        let at = self.next_at.max(now);
-        let has_more = plan.stop.is_none_or(|stop| at < stop) && plan.size.is_none_or(|size| self.sent < size);
-        (has_more && self.sequence < u32::MAX).then_some(at)
+    fn left(&self, plan: &StreamPlan, allowed: Bytes) -> Bytes {
+        plan.size.map_or(allowed, |size| size.min(allowed)) - self.sent
     }
 
-    pub fn send(&mut self, plan: &StreamPlan, now: Time) -> Option<Packet> {
-        self.ready_at(plan, now).filter(|at| *at <= now)?;
-        let left = plan.size.map_or(u64::MAX, |size| (size - self.sent).0);
-        let payload = left.clamp(datagram::TAG_LENGTH as u64, plan.payload.into()) as u16;
-        let packet = Packet {
-            kind: Kind::Datagram,
-            sequence: self.sequence,
-            length: payload + ip::udp_overhead(plan.destination.ip()),
-            source_port: plan.source.port(),
-            destination: plan.to,
-            class: plan.class,
-            ..Packet::default()
-        };
+    pub fn ready_at(&self, plan: &StreamPlan, allowed: Bytes, now: Time) -> Option<Time> {
+        let at = self.pacer.0.max(now);
+        (plan.is_open_at(at) && self.left(plan, allowed) > Bytes::ZERO && self.sequence < u32::MAX).then_some(at)
+    }
+
+    pub fn send(&mut self, plan: &StreamPlan, allowed: Bytes, now: Time) -> Option<Packet> {
+        self.ready_at(plan, allowed, now).filter(|at| *at <= now)?;
+        let payload = self.left(plan, allowed).0.clamp(datagram::TAG_LENGTH as u64, plan.payload.into()) as u16;
+        let length = payload + ip::udp_overhead(plan.destination.ip());
+        let packet = Packet { kind: Kind::Datagram, sequence: self.sequence, length, ..plan.packet() };
         self.sequence += 1;
         self.sent += Bytes(payload.into());
         if let Some(rate) = plan.rate {
-            // A short wait behind another stream is made up for; a long pause is not.
-            let gap = rate.time_for(packet.wire_size());
-            self.next_at = self.next_at.max(now - gap * 4) + gap;
+            self.pacer.space(now, rate.time_for(packet.wire_size()));
         }
         Some(packet)
-    }
-
-    pub fn progress(&self, plan: &StreamPlan, now: Time) -> f64 {
-        let by_time = plan.stop.map_or(0.0, |stop| now.0 as f64 / stop.0 as f64);
-        let by_size = plan.size.map_or(0.0, |size| self.sent.0 as f64 / size.0 as f64);
-        by_time.max(by_size).min(1.0)
     }
 }
 

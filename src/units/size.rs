@@ -73,6 +73,11 @@ serde_as_text!(Bytes, "a size such as 100KB");
 pub struct Metres(pub f64);
 
 impl Metres {
+    /// To a tenth of a metre.
+    pub fn of(delay: Time) -> Self {
+        Self((delay.as_seconds() * 198e7).round() / 10.0)
+    }
+
     /// One way, at the 198,000 km/s that SONiC's headroom formula assumes.
     pub fn delay(self) -> Time {
         Time((self.0 / 198e6 * 1e12).round() as u64)

@@ -9,7 +9,7 @@ use super::{Mac, Malformed, field};
 use crate::units::Dscp;
 
 pub const UDP: u8 = 17;
-const TCP: u8 = 6;
+pub const TCP: u8 = 6;
 pub const UDP_HEADER: usize = 8;
 pub const VXLAN_PORT: u16 = 4789;
 /// The outer IP, UDP and VXLAN headers, and the inner Ethernet one.
@@ -30,6 +30,14 @@ impl TrafficClass {
 
     pub fn dscp(self) -> Dscp {
         Dscp::from_bits(self.0 >> 2)
+    }
+
+    pub fn is_ecn_capable(self) -> bool {
+        self.0 & 3 != 0
+    }
+
+    pub fn congestion_marked(self) -> Self {
+        Self(self.0 | 3)
     }
 
     pub fn is_congestion_marked(self) -> bool {
@@ -77,6 +85,12 @@ impl<'a> IpStart<'a> {
         payload_fingerprint(stable.unwrap_or_default())
     }
 
+    /// The source and destination port of a TCP segment.
+    pub fn tcp_ports(self) -> Option<[u16; 2]> {
+        let [a, b, c, d] = field(self.transport, 0).ok().filter(|_| self.protocol == TCP)?;
+        Some([[a, b], [c, d]].map(u16::from_be_bytes))
+    }
+
     /// Whether the packet ends at the other end of the cable, whoever is there.
     pub fn is_link_scoped(self) -> bool {
         match self.destination {
@@ -101,6 +115,10 @@ pub fn udp_overhead(destination: IpAddr) -> u16 {
 /// Fills in the IP and UDP headers at the start of `packet`, whose payload is already in place behind them.
 pub fn write_udp_headers(packet: &mut [u8], from: SocketAddr, to: SocketAddr, class: TrafficClass) {
     let (headers, payload) = packet.split_at_mut(udp_overhead(to.ip()).into());
+    fill_udp_headers(headers, payload, from, to, class);
+}
+
+pub fn fill_udp_headers(headers: &mut [u8], payload: &[u8], from: SocketAddr, to: SocketAddr, class: TrafficClass) {
     let (ip, udp_bytes) = headers.split_at_mut(headers.len() - UDP_HEADER);
     let length = (UDP_HEADER + payload.len()) as u16;
     let mut udp = UdpHeader { source_port: from.port(), destination_port: to.port(), length, checksum: 0 };

@@ -4,6 +4,7 @@ pub mod datagram;
 pub mod ip;
 pub mod lldp;
 pub mod pfc;
+pub mod roce;
 
 use std::fmt;
 use std::net::Ipv6Addr;

@@ -13,14 +13,10 @@ fn passes_its_tests(name: &str) -> (Lab, Vec<serde_json::Value>) {
 
 #[test]
 fn every_lab_passes_its_own_tests() {
-    for entry in std::fs::read_dir("labs").unwrap().flatten() {
-        // The 4x12 lab has a test of its own below.
-        if let Some(name) =
-            entry.file_name().to_str().unwrap().strip_suffix(".yaml").filter(|name| *name != "evpn-4x12")
-        {
-            passes_its_tests(name);
-        }
-    }
+    // The 4x12 lab has a test of its own below.
+for name in bundled_in("").iter().filter(|name| *name != "evpn-4x12") {
+    passes_its_tests(name);
+}
 }
 
 #[test]

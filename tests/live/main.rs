@@ -4,7 +4,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod agreement;
 mod apply;
+mod conformance;
+mod roce;
 mod bundled;
 mod evpn;
 mod faults;

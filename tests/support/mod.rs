@@ -100,6 +100,44 @@ pub fn port<'a>(report: &'a Value, label: &str) -> &'a Value {
     list(&report["ports"]).iter().find(|entry| entry["node"] == node && entry["port"] == port).unwrap()
 }
 
+/// The entry for one priority of `leaf1:eth2`.
+#[track_caller]
+pub fn lane<'a>(report: &'a Value, label: &str, priority: u8) -> &'a Value {
+    list(&port(report, label)["priorities"]).iter().find(|lane| lane["priority"] == priority).unwrap()
+}
+
+#[track_caller]
+pub fn total(outcome: &Value, field: &str) -> f64 {
+    number(&outcome["totals"][field])
+}
+
+/// As `kind at place`.
+pub fn alarms(outcome: &Value) -> Vec<String> {
+    let raised = list(&outcome["findings"]).iter().filter(|finding| finding["alarm"] == true);
+    raised.map(|finding| format!("{} at {}", text(&finding["kind"]), text(&finding["place"]))).collect()
+}
+
+#[track_caller]
+pub fn assert_near(found: f64, expected: f64, share: f64) {
+    assert!((found - expected).abs() <= share * expected, "{found} is not within {share} of {expected}");
+}
+
+/// The outcome of a simulated test, passed or not.
+#[track_caller]
+pub fn simulate(lab: &str, test: &str) -> Value {
+    LabFile::new(lab).run(&format!("sim --json {{}} {test}")).json()
+}
+
+/// The names of the bundled labs in a folder, as [`bundled`] takes them.
+pub fn bundled_in(folder: &str) -> Vec<String> {
+    let files = std::fs::read_dir(format!("labs/{folder}")).unwrap().flatten();
+    let mut names: Vec<String> = files
+        .filter_map(|file| Some(format!("{folder}{}", file.file_name().to_str()?.strip_suffix(".yaml")?)))
+        .collect();
+    names.sort();
+    names
+}
+
 pub fn sum(items: &Value, field: &str) -> f64 {
     list(items).iter().map(|item| number(&item[field])).sum()
 }
@@ -240,6 +278,15 @@ impl Lab {
     pub fn apply(&self, text: &str, flags: &str) -> Run {
         self.file.write(text);
         self.run(&format!("apply {} {flags}", self.file.path()))
+    }
+
+    /// Runs a test that the lab's file lacks, given by its keys. It may pass or fail.
+    #[track_caller]
+    pub fn trial(&self, lab: &str, keys: &str) -> Value {
+        self.apply(&format!("{lab}\ntests: {{t: {{{keys}}}}}"), "").ok();
+        let outcome = self.run("--json test t").json();
+        assert_eq!(outcome["totals"]["unaccounted_packets"], 0, "{}", outcome["unaccounted"]);
+        outcome
     }
 
     /// What `check` finds, as `kind place`.

@@ -1,7 +1,9 @@
 //! The live plane: the kernel forwards real packets, and holds each in NFQUEUE until its agent lets it go.
 
+mod connections;
 mod endpoints;
 mod pacer;
+mod payloads;
 mod sightings;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -13,6 +15,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 pub use pacer::Engine;
 
+use self::connections::Connections;
 use self::endpoints::Endpoints;
 use self::sightings::{Seen, Sightings};
 use super::{Fate, Plane, Stray};
@@ -21,13 +24,14 @@ use crate::kernel::frames::FrameSocket;
 use crate::kernel::inbox::Inbox;
 use crate::kernel::nfqueue::{Held, Notice, Queue, ROUTELESS_QUEUE, Verdict};
 use crate::kernel::softirq::Barrier;
-use crate::kernel::{Namespace, classic_bpf, ifindex};
+use crate::kernel::{Namespace, classic_bpf, ifindex, ruleset};
 use crate::lab::{Node, NodeId, Plan, PortId, PortNo, PortUse, Wiring};
 use crate::model::{DropReason, Kind, Packet};
-use crate::traffic::StreamPlan;
-use crate::units::Dscp;
+use crate::traffic::{Protocol, StreamPlan, Traffic};
+use crate::units::{Dscp, Time};
 use crate::wire::ip::{self, IpStart};
 use crate::wire::pfc::{self, MacControl, PfcFrame};
+use crate::wire::roce::NUMBER_MASK;
 
 /// A packet's destination when no node of the plan has its address.
 const UNKNOWN_NODE: NodeId = NodeId(u16::MAX);
@@ -66,6 +70,9 @@ pub struct LivePlane {
     nodes: BTreeMap<NodeId, Sockets>,
     sightings: Sightings,
     endpoints: Endpoints,
+    connections: Connections,
+    /// Whether the test's streams are TCP, whose probes no socket receives.
+    is_tcp: bool,
     owners: HashMap<IpAddr, NodeId>,
     wiring: Wiring,
     strays: Vec<Stray>,
@@ -83,6 +90,8 @@ impl LivePlane {
             nodes: BTreeMap::new(),
             sightings: Sightings::default(),
             endpoints: Endpoints::default(),
+            connections: Connections::default(),
+            is_tcp: false,
             owners: HashMap::new(),
             wiring: Wiring::default(),
             strays: Vec::new(),
@@ -137,7 +146,7 @@ impl LivePlane {
     }
 
     fn read_queue(&mut self, node: NodeId) {
-        let Self { nodes, sightings, owners, strays, flushed, inbox, wiring, .. } = self;
+        let Self { nodes, sightings, owners, strays, flushed, inbox, wiring, connections, .. } = self;
         let Some(sockets) = nodes.get_mut(&node) else { return };
         let mut resent = Vec::new();
         sockets.queue.receive(inbox, |notice| match notice {
@@ -158,7 +167,10 @@ impl LivePlane {
                 }
             }
             Notice::Held(held) => {
-                let (packet, is_control) = describe(&held, owners, sockets.is_host);
+                let (mut packet, is_control) = describe(&held, owners, sockets.is_host);
+                if let Some(ports) = sockets.is_host.then(|| IpStart::parse(held.start).ok()?.tcp_ports()).flatten() {
+                    connections.claim(node, ports, &mut packet);
+                }
                 let egress = PortNo(held.queue);
                 let seen = Seen::Queued { egress, ticket: held.id, length: packet.length, class: packet.class };
                 if !sightings.saw_packet(node, Some(packet.ingress), packet.fingerprint, seen) {
@@ -215,7 +227,18 @@ fn describe(held: &Held, owners: &HashMap<IpAddr, NodeId>, on_host: bool) -> (Pa
 
 impl Plane for LivePlane {
     fn open_streams(&mut self, plan: &Plan, streams: &[StreamPlan]) -> Result<()> {
-        self.endpoints.open(plan, streams, |node| self.nodes.get(&node).map(|sockets| &*sockets.namespace))
+        let namespace_of = |node: NodeId| self.nodes.get(&node).map(|sockets| &*sockets.namespace);
+        self.is_tcp = streams.iter().any(|stream| matches!(stream.protocol, Protocol::Tcp(_)));
+        self.connections = Connections::open(streams, namespace_of)?;
+        self.endpoints.open(plan, streams, namespace_of)
+    }
+
+    fn start_streams(&mut self, streams: &[StreamPlan]) {
+        self.connections.start(streams);
+    }
+
+    fn run_sockets(&mut self, now: Time, traffic: &mut Traffic) {
+        self.connections.run(now, traffic);
     }
 
     fn follow_wiring(&mut self, _: &Plan, wiring: &Wiring) {
@@ -224,15 +247,20 @@ impl Plane for LivePlane {
 
     fn close_streams(&mut self) {
         self.endpoints.close();
+        self.connections = Connections::default();
     }
 
     fn transmit(&mut self, from: PortId, to: PortId, packet: &mut Packet) {
-        if packet.kind != Kind::Foreign && packet.ingress == PortNo(0) {
+        if !packet.kind.is_made_by_a_kernel() && packet.ingress == PortNo(0) {
             packet.fingerprint = self.endpoints.send(from, packet);
         } else {
-            self.give_verdict(from, packet, Verdict::Accept);
+            self.give_verdict(
+                from,
+                packet,
+                if packet.is_newly_marked { Verdict::Marked(ruleset::MARK_CONGESTED) } else { Verdict::Accept },
+            );
         }
-        if packet.kind != Kind::Foreign || !self.is_host(to.node) {
+        if !packet.kind.is_made_by_a_kernel() || !self.is_host(to.node) {
             self.sightings.expect_packet(to, packet.fingerprint);
         }
     }
@@ -242,13 +270,13 @@ impl Plane for LivePlane {
     }
 
     fn discard(&mut self, egress: PortId, packet: &Packet) {
-        if packet.kind == Kind::Foreign || packet.ingress != PortNo(0) {
+        if packet.kind.is_made_by_a_kernel() || packet.ingress != PortNo(0) {
             self.give_verdict(egress, packet, Verdict::Drop);
         }
     }
 
     fn arrive(&mut self, from: PortId, at: PortId, packet: &mut Packet) -> Fate {
-        let is_foreign = packet.kind == Kind::Foreign;
+        let is_foreign = packet.kind.is_made_by_a_kernel() || self.is_tcp;
         let ends_here = is_foreign && (self.is_host(at.node) || [at.node, NEIGHBOUR].contains(&packet.destination));
         if !self.sightings.has_seen_packet(at, packet.fingerprint) {
             self.nodes.get_mut(&from.node).into_iter().for_each(|sockets| sockets.queue.flush());
@@ -264,11 +292,15 @@ impl Plane for LivePlane {
                 (packet.ticket, packet.length, packet.class) = (ticket, length, class);
                 Fate::Forward(egress)
             }
-            Some(Seen::Received { stream, sequence, length, class }) => {
-                (packet.stream, packet.sequence, packet.length, packet.class) = (stream, sequence, length, class);
+            Some(Seen::Received { stream, sequence, class })
+                if (stream, sequence) == (packet.stream, packet.sequence & NUMBER_MASK) =>
+            {
+                packet.class = class;
                 Fate::Delivered
             }
-            Some(Seen::Damaged) => Fate::Lost(DropReason::Corrupt),
+            Some(Seen::Received { .. } | Seen::Damaged) => Fate::Lost(DropReason::Corrupt),
+            None if ends_here && packet.kind != Kind::Foreign && at.node == packet.destination => Fate::Delivered,
+            None if ends_here && packet.kind != Kind::Foreign => Fate::Lost(DropReason::NoRoute),
             None if ends_here => Fate::Consumed,
             None if self.flushed.remove(&(from, packet.ticket)) => Fate::Lost(DropReason::Flushed),
             None => Fate::Lost(DropReason::Vanished),

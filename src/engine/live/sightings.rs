@@ -11,7 +11,7 @@ use crate::wire::pfc::PfcFrame;
 #[derive(Debug, Clone, Copy)]
 pub enum Seen {
     Queued { egress: PortNo, ticket: u32, length: u16, class: TrafficClass },
-    Received { stream: StreamId, sequence: u32, length: u16, class: TrafficClass },
+    Received { stream: StreamId, sequence: u32, class: TrafficClass },
     Damaged,
 }
 

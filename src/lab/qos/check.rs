@@ -71,7 +71,22 @@ fn check_layer(Layer { spec, is_for_a_port, .. }: &Layer) -> Result<()> {
     let bad_alpha = |alpha: Option<Ratio>| alpha.is_some_and(|Ratio(alpha)| !(1.0 / 4096.0..=128.0).contains(&alpha));
     let too_slow = |time: Option<Time>| time > Some(Time::millis(1000));
     let too_large = |size: Option<Bytes>| size > Some(Bytes(1_000_000_000_000));
+    let watchdog = spec.watchdog.and_then(|given| given.0);
+    let mut timers =
+        watchdog.iter().flat_map(|watchdog| [watchdog.detect, watchdog.restore]).chain(watchdog.and_then(|w| w.poll));
+    let ramps = || spec.ecn.values().filter_map(|ecn| ecn.0);
     let rules = [
+        ("ecn", ramps().any(|ecn| ecn.min > ecn.max), "has its `min` above its `max`"),
+        (
+            "ecn",
+            ramps().any(|ecn| ecn.probability.0 > 1.0),
+            "has an unclear `probability`; write a share, such as 0.2 or 20%",
+        ),
+        (
+            "watchdog",
+            timers.any(|time| !(Time::micros(1)..=Time::millis(60_000)).contains(&time)),
+            "timers run from 1us to 60s",
+        ),
         ("alpha", spec.xoff.is_some() && spec.alpha.is_some(), "and `xoff` both set the XOFF level; keep one"),
         ("queue_alpha", spec.queue_limit.is_some() && spec.queue_alpha.is_some(), "and `queue_limit` clash; keep one"),
         ("alpha", bad_alpha(spec.alpha), "must be from 1/4096 to 128"),
@@ -128,4 +143,42 @@ fn check_xon(qos: &PortQos, shared: Bytes) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Settings that work, but hardly as meant. Each is said once, of the first port that has it.
+pub fn warnings(plan: &Plan) -> Vec<String> {
+    let mut found = indexmap::IndexMap::new();
+    for switch in plan.switches() {
+        let settings = NodeQos::resolve(plan, switch, &Overrides::default());
+        let shared = settings.chip.buffer - settings.set_aside(|port| switch.ports[&port].planned_line());
+        for (number, qos) in settings.ports.iter().filter(|(_, qos)| !qos.lossless.is_empty()) {
+            let mut warn = |kind: &'static str, text: String| {
+                found.entry(kind).or_insert_with(|| format!("{}: {text}", plan.label(switch.id.port(*number))));
+            };
+            let (xoff, line) = (qos.reserved + qos.xoff.level_alone(shared), switch.ports[number].planned_line());
+            if let Some(ecn) =
+                qos.lossless.iter().filter_map(|priority| qos.ecn[priority.index()]).find(|ecn| ecn.min >= xoff)
+            {
+                warn(
+                    "ecn",
+                    format!(
+                        "ECN starts at {}, above XOFF ({}), so pauses may come before marks",
+                        ecn.min,
+                        xoff.rounded()
+                    ),
+                );
+            }
+            let needed = PortQos { headroom: None, ..PortQos::clone(qos) }.headroom_on(line, &settings.chip);
+            if let Some(headroom) = qos.headroom.filter(|headroom| *headroom < needed) {
+                warn(
+                    "headroom",
+                    format!("the headroom of {headroom} is below the {needed} that {} of cable can need", line.length),
+                );
+            }
+            if qos.lossless.contains(qos.classify(crate::units::Dscp::NETWORK_CONTROL)) {
+                warn("routing", "routing protocols (DSCP 48) share a lossless priority, so a pause storm can take their sessions down".into());
+            }
+        }
+    }
+    found.into_values().collect()
 }

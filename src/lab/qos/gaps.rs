@@ -1,40 +1,33 @@
-//! Finds the hops on which traffic that is lossless elsewhere is not.
+//! Finds the ports on which traffic that is lossless elsewhere is not.
 
-use std::collections::BTreeMap;
-
-use super::{NodeQos, Overrides, PortQos};
-use crate::lab::{NodeId, Plan, PortId, Wiring};
+use super::{LabQos, PortQos};
+use crate::lab::PortId;
 use crate::units::{Dscp, Priority};
 
+#[derive(Debug, Clone, Copy)]
 pub struct Gap {
     pub port: PortId,
-    pub wanted: String,
-    pub found: String,
+    pub dscp: Dscp,
+    pub intended: Priority,
+    /// If it is the intended one, PFC is off for it.
+    pub found: Priority,
 }
 
-/// The priority that most lossless ports give a code point is taken for the intended one.
-pub fn gaps(plan: &Plan, wiring: &Wiring) -> Vec<Gap> {
-    let settings: BTreeMap<NodeId, NodeQos> =
-        plan.nodes.values().map(|node| (node.id, NodeQos::resolve(plan, node, &Overrides::default()))).collect();
-    let ports: Vec<(PortId, &PortQos)> =
-        wiring.links().map(|(id, _)| (id, &**settings[&id.node].port(id.port))).collect();
+/// At most one for each of `ports`. The priority that most lossless ports give a code point is taken for the
+/// intended one.
+pub fn gaps(settings: &LabQos, ports: impl Iterator<Item = PortId>, dscps: impl Iterator<Item = Dscp>) -> Vec<Gap> {
+    let ports: Vec<(PortId, &PortQos)> = ports.map(|id| (id, &**settings[&id.node].port(id.port))).collect();
+    let keeps = |qos: &PortQos, dscp: Dscp, priority: Priority| {
+        qos.classify(dscp) == priority && qos.lossless.contains(priority)
+    };
     let intended = |dscp: Dscp| {
-        let votes = |priority: &Priority| {
-            ports.iter().filter(|(_, qos)| qos.classify(dscp) == *priority && qos.lossless.contains(*priority)).count()
-        };
+        let votes = |priority: &Priority| ports.iter().filter(|(_, qos)| keeps(qos, dscp, *priority)).count();
         Some((dscp, Priority::all().max_by_key(votes).filter(|priority| votes(priority) > 0)?))
     };
-    let named = plan.qos.iter().flat_map(|layer| layer.dscp.keys().copied());
-    let intended: Vec<(Dscp, Priority)> = named.chain(Dscp::all()).filter_map(intended).collect();
+    let intended: Vec<(Dscp, Priority)> = dscps.filter_map(intended).collect();
     let gap = |(port, qos): &(PortId, &PortQos)| {
-        let (dscp, priority) = intended
-            .iter()
-            .find(|(dscp, priority)| qos.classify(*dscp) != *priority || !qos.lossless.contains(*priority))?;
-        let found = match qos.classify(*dscp) {
-            same if same == *priority => format!("PFC is off for priority {priority}"),
-            other => format!("DSCP {dscp} goes to priority {other}"),
-        };
-        Some(Gap { port: *port, wanted: format!("DSCP {dscp} lossless on priority {priority}, as elsewhere"), found })
+        let (dscp, intended) = *intended.iter().find(|(dscp, priority)| !keeps(qos, *dscp, *priority))?;
+        Some(Gap { port: *port, dscp, intended, found: qos.classify(dscp) })
     };
     ports.iter().filter_map(gap).collect()
 }

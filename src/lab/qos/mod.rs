@@ -6,10 +6,11 @@ mod headroom;
 
 use std::sync::Arc;
 
-pub use check::{TEST, check};
-pub use gaps::gaps;
+pub use check::{TEST, check, warnings};
+pub use gaps::{Gap, gaps};
+pub use headroom::required_headroom;
 
-use super::spec::{NodeSpec, QosSpec, Schedule, TestSpec};
+use super::spec::{Ecn, NodeSpec, QosSpec, Schedule, TestSpec, Watchdog};
 use super::{Node, Plan, Port, PortNo};
 use crate::units::{BitRate, Bytes, Dscp, Metres, Priority, PrioritySet, Quanta, Ratio, Time};
 
@@ -54,6 +55,8 @@ pub struct PortQos {
     pub classes: [Priority; 64],
     pub lossless: PrioritySet,
     pub schedule: [Schedule; 8],
+    pub ecn: [Option<Ecn>; 8],
+    pub watchdog: Option<Watchdog>,
     pub xoff: Threshold,
     pub xon: Option<Bytes>,
     pub headroom: Option<Bytes>,
@@ -74,6 +77,8 @@ impl Default for PortQos {
         Self {
             classes: std::array::from_fn(|dscp| Dscp::from_bits(dscp as u8).class_selector()),
             lossless: PrioritySet::EMPTY,
+            ecn: [None; 8],
+            watchdog: None,
             // Routing protocols use priority 6, which must not wait behind data.
             schedule: std::array::from_fn(|queue| if queue >= 6 { Schedule::Strict } else { Schedule::Weight(10) }),
             xoff: Threshold::Dynamic(Ratio(1.0 / 64.0)),
@@ -103,6 +108,8 @@ impl PortQos {
         layer.dscp.iter().for_each(|(dscp, priority)| self.classes[dscp.index()] = *priority);
         layer.schedule.iter().for_each(|(priority, schedule)| self.schedule[priority.index()] = *schedule);
         self.lossless = layer.lossless.as_ref().map_or(self.lossless, |listed| listed.0.iter().copied().collect());
+        layer.ecn.iter().for_each(|(priority, ecn)| self.ecn[priority.index()] = ecn.0);
+        self.watchdog = layer.watchdog.map_or(self.watchdog, |given| given.0);
         self.xoff = threshold(layer.xoff, layer.alpha).unwrap_or(self.xoff);
         self.xon = layer.xon.map_or(self.xon, |given| given.0);
         self.headroom = layer.headroom.map_or(self.headroom, |given| given.0);
@@ -151,6 +158,12 @@ impl Overrides {
 pub struct NodeQos {
     pub chip: ChipQos,
     pub ports: Vec<(PortNo, Arc<PortQos>)>,
+}
+
+pub type LabQos = std::collections::BTreeMap<super::NodeId, NodeQos>;
+
+pub fn resolve_all(plan: &Plan, overrides: &Overrides) -> LabQos {
+    plan.nodes.values().map(|node| (node.id, NodeQos::resolve(plan, node, overrides))).collect()
 }
 
 impl NodeQos {

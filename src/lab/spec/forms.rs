@@ -248,3 +248,29 @@ macro_rules! with_shorthand {
     };
 }
 pub(super) use with_shorthand;
+
+/// A block of keys, or `on` for its defaults, or `off`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Switchable<T>(pub Option<T>);
+
+impl<T: de::DeserializeOwned + Default> Shorthand for Switchable<T> {
+    const EXPECTING: &'static str = "`on`, `off`, or a block of keys";
+
+    fn from_keys<'de, D: Deserializer<'de>>(keys: D) -> Result<Self, D::Error> {
+        T::deserialize(keys).map(|value| Self(Some(value)))
+    }
+
+    fn from_words(words: &[&str]) -> Result<Self, String> {
+        match words.concat().to_lowercase().as_str() {
+            "" | "on" => Ok(Self(Some(T::default()))),
+            "off" => Ok(Self(None)),
+            _ => Err(format!("expected {}", Self::EXPECTING)),
+        }
+    }
+}
+
+impl<'de, T: de::DeserializeOwned + Default> Deserialize<'de> for Switchable<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        shorthand(input)
+    }
+}

@@ -5,16 +5,18 @@ mod qos;
 mod routing;
 mod test;
 mod topology;
+mod transport;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
 
 pub(crate) use forms::keywords;
 pub use forms::{Auto, OneOrMany, UniqueMap};
-pub use qos::{QosSpec, Schedule};
+pub use qos::{Ecn, QosSpec, Schedule, Watchdog, WatchdogAction};
 pub use routing::{BfdSpec, BorderSpec, Daemon, Routing, SegmentSpec};
-pub use test::{Bound, FlowSpec, Metric, Paths, TestKind, TestSpec};
+pub use test::{Bound, ClockMode, ExpectedFinding, FindingKind, FlowSpec, Metric, Paths, TestKind, TestSpec};
 pub use topology::{ClosSpec, LinkSpec, NodeSpec, Role};
+pub use transport::{Operation, Pattern, RoceSpec, Scalar, Sizes, Transport};
 
 use super::Name;
 use crate::units::{BitRate, Metres};
@@ -44,6 +46,8 @@ pub struct LabSpec {
     pub slowdown: Option<u32>,
     #[serde(default, deserialize_with = "forms::present")]
     pub qos: Option<QosSpec>,
+    #[serde(default)]
+    pub roce: RoceSpec,
     #[serde(default)]
     pub tests: IndexMap<Name, TestSpec>,
 }

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use super::{Auto, OneOrMany, UniqueMap};
+use super::forms::Switchable;
+use super::{Auto, OneOrMany, UniqueMap, keywords};
 use crate::units::{Bytes, Dscp, Priority, Quanta, Ratio, Time, serde_as_text};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -14,6 +15,8 @@ pub struct QosSpec {
     pub dscp: UniqueMap<Dscp, Priority>,
     pub lossless: Option<OneOrMany<Priority>>,
     pub schedule: UniqueMap<Priority, Schedule>,
+    pub ecn: UniqueMap<Priority, Switchable<Ecn>>,
+    pub watchdog: Option<Switchable<Watchdog>>,
     pub xoff: Option<Bytes>,
     pub alpha: Option<Ratio>,
     pub xon: Option<Auto<Bytes>>,
@@ -27,6 +30,55 @@ pub struct QosSpec {
     pub cell: Option<Bytes>,
     pub headroom_pool: Option<Bytes>,
     pub latency: Option<Time>,
+}
+
+/// Marks no packet while the queue is at `min`, a share of `probability` at `max`, and every packet above.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Ecn {
+    pub min: Bytes,
+    pub max: Bytes,
+    pub probability: Ratio,
+}
+
+impl Default for Ecn {
+    /// The DCQCN paper's.
+    fn default() -> Self {
+        Self { min: Bytes(5_000), max: Bytes(200_000), probability: Ratio(0.01) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Watchdog {
+    pub detect: Time,
+    pub restore: Time,
+    /// Rounds the other two up to its multiples.
+    pub poll: Option<Time>,
+    pub action: WatchdogAction,
+    /// Restores even while pauses go on.
+    pub forced: bool,
+}
+
+impl Default for Watchdog {
+    /// SONiC's.
+    fn default() -> Self {
+        Self {
+            detect: Time::millis(200),
+            restore: Time::millis(200),
+            poll: None,
+            action: WatchdogAction::Drop,
+            forced: false,
+        }
+    }
+}
+
+keywords! {
+    pub enum WatchdogAction ("watchdog action") {
+        Drop = "drop",
+        Forward = "forward",
+        Alert = "alert",
+    }
 }
 
 /// How an egress queue competes for its port.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use super::{NodeSpec, OneOrMany, QosSpec, UniqueMap, keywords};
+use super::{NodeSpec, OneOrMany, Pattern, QosSpec, RoceSpec, Sizes, Transport, UniqueMap, keywords};
 use crate::lab::{Action, Name, PortRef};
 use crate::units::{BitRate, Bytes, Dscp, Ratio, Time, serde_as_text};
 
@@ -18,6 +18,14 @@ pub struct TestSpec {
     pub faults: OneOrMany<Action>,
     pub probe_interval: Option<Time>,
     pub flows: Vec<FlowSpec>,
+    pub transport: Transport,
+    pub roce: RoceSpec,
+    /// The kernel's name for the algorithm.
+    pub tcp_congestion_control: Option<Name>,
+    pub clock: Option<ClockMode>,
+    /// Rates, latencies and port counters start afresh at this time.
+    pub warmup: Option<Time>,
+    pub findings: Option<OneOrMany<ExpectedFinding>>,
     pub duration: Option<Time>,
     pub packet_size: Option<Bytes>,
     pub paths: Paths,
@@ -31,7 +39,16 @@ pub struct TestSpec {
 #[serde(deny_unknown_fields)]
 pub struct FlowSpec {
     pub from: OneOrMany<PortRef>,
+    /// The same as `from`, if left out.
+    #[serde(default)]
     pub to: OneOrMany<PortRef>,
+    #[serde(default)]
+    pub pattern: Pattern,
+    pub load: Option<Ratio>,
+    pub sizes: Option<Sizes>,
+    /// Makes UDP packets ECN-capable.
+    #[serde(default)]
+    pub ecn: bool,
     pub dscp: Option<Dscp>,
     pub rate: Option<BitRate>,
     pub size: Option<Bytes>,
@@ -54,8 +71,67 @@ keywords! {
         Reachability = "reachability",
         Ecmp = "ecmp",
         Convergence = "convergence",
+        Permutation = "permutation",
+        AllToAll = "all-to-all",
+        AllReduce = "all-reduce",
+        Mix = "mix",
     }
 }
+
+keywords! {
+    pub enum ClockMode ("clock") {
+        Free = "free",
+        Paced = "paced",
+    }
+}
+
+keywords! {
+    pub enum FindingKind ("finding") {
+        Deadlock = "deadlock",
+        Storm = "storm",
+        SlowReceiver = "slow_receiver",
+        PfcMissing = "pfc_missing",
+        DscpMap = "dscp_map",
+        Headroom = "headroom",
+        LatePause = "late_pause",
+        PausesLost = "pauses_lost",
+        Overflow = "overflow",
+        Cable = "cable",
+        Kernel = "kernel",
+        RoutingBlocked = "routing_blocked",
+        Victims = "victims",
+        Unfair = "unfair",
+        GoBackN = "go_back_n",
+        Timeouts = "timeouts",
+        Watchdog = "watchdog",
+        Congestion = "congestion",
+    }
+}
+
+/// `headroom`, or `headroom at leaf1:eth2`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ExpectedFinding {
+    pub kind: FindingKind,
+    pub place: Option<PortRef>,
+}
+
+impl FromStr for ExpectedFinding {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (kind, place) = text.split_once(" at ").map_or((text, None), |(kind, place)| (kind, Some(place)));
+        Ok(Self { kind: kind.parse()?, place: place.map(str::parse).transpose()? })
+    }
+}
+
+impl fmt::Display for ExpectedFinding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.kind)?;
+        self.place.iter().try_for_each(|place| write!(f, " at {place}"))
+    }
+}
+
+serde_as_text!(ExpectedFinding, "a finding such as `headroom at leaf1:eth2`");
 
 keywords! {
     /// How streams are given their source ports, and so their ECMP paths.
@@ -82,6 +158,12 @@ keywords! {
         LatencyP99 = "latency_p99",
         Imbalance = "imbalance",
         Outage = "outage",
+        EcnMarkedPackets = "ecn_marked_packets",
+        RetransmittedPackets = "retransmitted_packets",
+        Timeouts = "timeouts",
+        CompletionTime = "completion_time",
+        BusBandwidth = "bus_bandwidth",
+        SessionsLost = "sessions_lost",
     }
 }
 
@@ -94,8 +176,10 @@ impl Metric {
                 _ => Err(format!("`{text}` is unclear: {self} is a share, such as 0.3 or 30%")),
             },
             Self::Goodput if text == "0" => Ok(0.0),
-            Self::Goodput => text.parse().map(|rate: BitRate| rate.0 as f64),
-            Self::LatencyP50 | Self::LatencyP99 | Self::Outage => text.parse().map(Time::as_seconds),
+            Self::Goodput | Self::BusBandwidth => text.parse().map(|rate: BitRate| rate.0 as f64),
+            Self::LatencyP50 | Self::LatencyP99 | Self::Outage | Self::CompletionTime => {
+                text.parse().map(Time::as_seconds)
+            }
             _ => text.replace('_', "").parse().map(|n: u64| n as f64).map_err(|_| format!("`{text}` is not a count")),
         }
     }
@@ -104,14 +188,25 @@ impl Metric {
         match self {
             Self::Loss | Self::ReceiverBusy | Self::Imbalance => format!("{:.2}%", value * 100.0),
             Self::Fairness => format!("{value:.3}"),
-            Self::Goodput => BitRate(value as u64).rounded(),
-            Self::LatencyP50 | Self::LatencyP99 | Self::Outage => Time((value * 1e12) as u64).rounded(),
+            Self::Goodput | Self::BusBandwidth => BitRate(value as u64).rounded(),
+            Self::LatencyP50 | Self::LatencyP99 | Self::Outage | Self::CompletionTime => {
+                Time((value * 1e12) as u64).rounded()
+            }
             _ => format!("{value}"),
         }
     }
 
     pub fn applies_to_a_flow(self) -> bool {
-        !matches!(self, Self::PauseFrames | Self::ReceiverBusy | Self::Fairness | Self::Imbalance | Self::Outage)
+        !matches!(
+            self,
+            Self::PauseFrames
+                | Self::ReceiverBusy
+                | Self::Fairness
+                | Self::Imbalance
+                | Self::Outage
+                | Self::BusBandwidth
+                | Self::SessionsLost
+        )
     }
 }
 

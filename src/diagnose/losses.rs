@@ -1,0 +1,163 @@
+//! Finds the cause of each drop, which is often not at the port that counted it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Evidence, Lane, some_of};
+use crate::lab::qos::{self, Gap, Line};
+use crate::lab::spec::FindingKind as Kind;
+use crate::lab::{NodeId, PortId};
+use crate::model::DropReason;
+use crate::report::{DropRecord, Finding, grouped};
+use crate::units::{Bytes, Time};
+
+struct Loss {
+    lane: Lane,
+    reason: DropReason,
+    packets: u64,
+}
+
+pub fn findings(evidence: &Evidence) -> Vec<Finding> {
+    let loss = |record: &DropRecord| {
+        let port = evidence.plan.named(&record.node)?.id.port(record.port.parse().ok()?);
+        Some(Loss { lane: (port, record.priority), reason: record.reason, packets: record.packets })
+    };
+    let mut losses: Vec<Loss> = evidence.outcome.drops.iter().filter_map(loss).collect();
+    losses.sort_by_key(|loss| std::cmp::Reverse(loss.packets));
+    if losses.is_empty() {
+        return Vec::new();
+    }
+    let dscps: BTreeSet<_> = evidence.flows.iter().map(|flow| flow.report.dscp).collect();
+    let gaps = qos::gaps(evidence.settings, evidence.ports.keys().copied(), dscps.into_iter());
+    let gaps: BTreeMap<PortId, Gap> = gaps.into_iter().map(|gap| (gap.port, gap)).collect();
+
+    // Drops that one wrong setting explains make one finding, by node.
+    let mut blamed: BTreeMap<NodeId, (BTreeMap<PortId, Gap>, Vec<&Loss>)> = BTreeMap::new();
+    let mut findings = Vec::new();
+    for loss in &losses {
+        let culprits: Vec<Gap> = suspects(evidence, loss).iter().filter_map(|port| gaps.get(port)).copied().collect();
+        match culprits.first() {
+            Some(first) => {
+                let (ports, effects) = blamed.entry(first.port.node).or_default();
+                ports.extend(culprits.iter().map(|gap| (gap.port, *gap)));
+                effects.push(loss);
+            }
+            None => findings.extend(on_the_spot(evidence, loss)),
+        }
+    }
+    findings.extend(blamed.into_values().filter_map(|(gaps, effects)| wrong_setting(evidence, &gaps, &effects)));
+    findings
+}
+
+/// The ports whose settings decide whether PFC could have prevented the loss.
+fn suspects(evidence: &Evidence, loss: &Loss) -> BTreeSet<PortId> {
+    match loss.reason {
+        DropReason::HeadroomFull => [loss.lane.0, evidence.peer(loss.lane.0)].into(),
+        DropReason::QueueFull | DropReason::BufferFull => {
+            let steps = evidence.queues.iter().flatten().flat_map(|path| path.windows(2));
+            steps.filter(|step| step[1] == loss.lane).map(|step| evidence.peer(step[0].0)).collect()
+        }
+        _ => BTreeSet::new(),
+    }
+}
+
+fn wrong_setting(evidence: &Evidence, gaps: &BTreeMap<PortId, Gap>, effects: &[&Loss]) -> Option<Finding> {
+    let (Gap { port, dscp, intended, found }, ports) = (*gaps.values().next()?, Vec::from_iter(gaps.keys().copied()));
+    let (node, names) = (&evidence.plan.node(port.node).name, some_of(ports.iter().map(|port| evidence.label(*port))));
+    let places = some_of(effects.iter().map(|loss| evidence.label(loss.lane.0)));
+    let effect = format!("{} packets were dropped at {places}", grouped(effects.iter().map(|loss| loss.packets).sum()));
+    Some(if found == intended {
+        let text = format!("PFC is off for priority {intended} at {names}, though it is on elsewhere, so {effect}.");
+        evidence.finding(Kind::PfcMissing, &ports, text, format!("Add {intended} to `lossless` there."))
+    } else {
+        let text = format!(
+            "{node} puts DSCP {dscp} into priority {found}, where the others use the lossless priority {intended}, so {effect}."
+        );
+        Finding {
+            place: node.to_string(),
+            ..evidence.finding(Kind::DscpMap, &ports, text, format!("Set `dscp: {{{dscp}: {intended}}}` on {node}."))
+        }
+    })
+}
+
+fn on_the_spot(evidence: &Evidence, loss: &Loss) -> Option<Finding> {
+    let ((port, priority), packets, here) = (loss.lane, grouped(loss.packets), evidence.label(loss.lane.0));
+    let (kind, text, advice) = match loss.reason {
+        DropReason::HeadroomFull => return Some(out_of_headroom(evidence, loss)),
+        DropReason::QueueFull | DropReason::BufferFull => (
+            Kind::Overflow,
+            format!(
+                "More came for {here} than it can send, and priority {priority} is lossy: {packets} packets were dropped ({}).",
+                loss.reason
+            ),
+            format!("Add {priority} to `lossless` on every hop, or slow the senders with `ecn`."),
+        ),
+        DropReason::CableCut | DropReason::CableLoss | DropReason::LinkDown => {
+            (Kind::Cable, format!("The cable in {here} lost {packets} packets ({}).", loss.reason), String::new())
+        }
+        // The pause graph explains these.
+        DropReason::Stuck | DropReason::Watchdog => return None,
+        reason => (
+            Kind::Kernel,
+            format!("{packets} packets that came in by {here} could not be passed on ({reason})."),
+            "`labctl check` shows routes and MTUs that differ from the plan.".into(),
+        ),
+    };
+    Some(evidence.finding(kind, &[port], text, advice))
+}
+
+fn out_of_headroom(evidence: &Evidence, loss: &Loss) -> Finding {
+    let ((port, priority), peer) = (loss.lane, evidence.peer(loss.lane.0));
+    let (here, there, dropped) =
+        (evidence.label(port), evidence.label(peer), format!("{} packets were dropped", grouped(loss.packets)));
+    let (sent, heard) = (
+        evidence.count(loss.lane, |lane| lane.pause_frames_sent),
+        evidence.count((peer, priority), |lane| lane.pause_frames_received),
+    );
+    let (chip, planned) = (&evidence.settings[&port.node].chip, evidence.plan.port(port).planned_line());
+    let line = evidence.links.get(&peer).map_or(planned, |link| Line {
+        speed: link.speed,
+        length: crate::units::Metres::of(link.packet_delay - chip.latency),
+        ..planned
+    });
+    let needed = |response: Time| qos::required_headroom(line, chip, response);
+    let (usual, has) = (
+        needed(qos::PortQos::default().response_at(line.speed)),
+        Bytes(evidence.count(loss.lane, |lane| lane.headroom_bytes)),
+    );
+    let used = Bytes(evidence.count(loss.lane, |lane| lane.peak_headroom_bytes));
+    let (kind, place, text, advice) = if heard + 1 < sent {
+        (
+            Kind::PausesLost,
+            port,
+            format!("{there} got only {heard} of the {sent} pause frames that {here} sent, so {dropped}."),
+            "Check that cable.".into(),
+        )
+    } else if has < usual {
+        let text = format!(
+            "{here} has {} of headroom, too little for {} at {}: {dropped} after XOFF.",
+            has.rounded(),
+            line.length,
+            line.speed
+        );
+        (Kind::Headroom, port, text, format!("Set `headroom: {usual}` there, or `auto`."))
+    } else if let Some(pool) = chip.headroom_pool.filter(|_| used + Bytes(2 * u64::from(line.mtu)) < has) {
+        (
+            Kind::Headroom,
+            port,
+            format!("The headroom pool of {pool} ran out while {here} needed it: {dropped} after XOFF."),
+            "Raise `headroom_pool`.".into(),
+        )
+    } else {
+        let text = format!(
+            "{there} went on sending for too long after {here} paused it: {dropped}, although the headroom suits the cable."
+        );
+        let response = evidence.links.get(&port).map_or(Time::ZERO, |link| link.pause_delay - line.length.delay());
+        (
+            Kind::LatePause,
+            peer,
+            text,
+            format!("Replace that NIC or port, or set `headroom: {}` at {here}.", needed(response).max(usual)),
+        )
+    };
+    evidence.finding(kind, &[place], text, advice)
+}

@@ -1,0 +1,137 @@
+//! Says what happened in a test and why, from its counters, its paths and the settings in force.
+
+mod losses;
+mod pauses;
+mod transport;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::lab::qos::{LabQos, PortQos};
+use crate::lab::spec::FindingKind;
+use crate::lab::{Plan, PortId};
+use crate::model::Link;
+use crate::report::{Finding, FlowReport, Outcome, PortReport, PriorityReport};
+use crate::units::{BitRate, Priority, Time};
+
+/// Of each kind. A fabric in trouble has the same finding in many places.
+const MOST_FINDINGS: usize = 4;
+
+/// An egress queue, or an ingress priority group.
+type Lane = (PortId, Priority);
+
+pub struct FlowFacts<'a> {
+    pub report: &'a FlowReport,
+    /// For each stream, the ports by which it leaves each node.
+    pub paths: &'a [Vec<PortId>],
+    /// Whether it sends as much as it can.
+    pub is_greedy: bool,
+    pub rate: Option<BitRate>,
+}
+
+pub struct Evidence<'a> {
+    plan: &'a Plan,
+    settings: &'a LabQos,
+    outcome: &'a Outcome,
+    flows: Vec<FlowFacts<'a>>,
+    links: HashMap<PortId, Link>,
+    ports: BTreeMap<PortId, &'a PortReport>,
+    /// By flow: the queues that its streams pass.
+    queues: Vec<Vec<Vec<Lane>>>,
+    /// RoCE's.
+    timeout: Time,
+}
+
+impl<'a> Evidence<'a> {
+    pub fn new(
+        plan: &'a Plan,
+        settings: &'a LabQos,
+        outcome: &'a Outcome,
+        flows: Vec<FlowFacts<'a>>,
+        links: HashMap<PortId, Link>,
+        timeout: Time,
+    ) -> Self {
+        let ports = plan.ports().map(|(id, _)| id).zip(&outcome.ports).collect();
+        let mut evidence = Self { plan, settings, outcome, flows, links, ports, queues: Vec::new(), timeout };
+        let queues_of = |flow: &FlowFacts, path: &[PortId]| -> Vec<Lane> {
+            // A node classifies a packet where it comes in.
+            let entries = path.iter().take(1).copied().chain(path.iter().map(|port| evidence.peer(*port)));
+            path.iter()
+                .zip(entries)
+                .map(|(exit, entry)| (*exit, evidence.qos(entry).classify(flow.report.dscp)))
+                .collect()
+        };
+        evidence.queues =
+            evidence.flows.iter().map(|flow| flow.paths.iter().map(|path| queues_of(flow, path)).collect()).collect();
+        evidence
+    }
+
+    fn qos(&self, port: PortId) -> &PortQos {
+        self.settings[&port.node].port(port.port)
+    }
+
+    fn peer(&self, port: PortId) -> PortId {
+        self.links.get(&port).map(|link| link.peer).or(self.plan.port(port).peer).unwrap_or(port)
+    }
+
+    fn lanes(&self) -> impl Iterator<Item = (Lane, &'a PriorityReport)> {
+        self.ports.iter().flat_map(|(id, port)| port.priorities.iter().map(|lane| ((*id, lane.priority), lane)))
+    }
+
+    fn count(&self, (port, priority): Lane, figure: fn(&PriorityReport) -> u64) -> u64 {
+        self.ports[&port].priorities.iter().find(|lane| lane.priority == priority).map_or(0, figure)
+    }
+
+    fn seconds(&self) -> f64 {
+        (self.outcome.totals.model_seconds - self.outcome.warmup_seconds).max(1e-9)
+    }
+
+    fn paused_share(&self, queue: Lane) -> f64 {
+        (self.count(queue, |lane| lane.paused_ns) as f64 / 1e9 / self.seconds()).min(1.0)
+    }
+
+    fn label(&self, port: PortId) -> String {
+        self.plan.label(port)
+    }
+
+    /// It is placed at the first of `ports`.
+    fn finding(&self, kind: FindingKind, ports: &[PortId], text: String, advice: impl ToString) -> Finding {
+        let ports: Vec<String> = ports.iter().map(|port| self.label(*port)).collect();
+        let alarm = !matches!(kind, FindingKind::Congestion | FindingKind::Watchdog);
+        Finding {
+            kind,
+            alarm,
+            place: ports.first().cloned().unwrap_or_default(),
+            ports,
+            text,
+            advice: advice.to_string(),
+        }
+    }
+}
+
+/// Causes come before their effects.
+pub fn findings(evidence: &Evidence) -> Vec<Finding> {
+    let mut all = [pauses::findings(evidence), losses::findings(evidence), transport::findings(evidence)].concat();
+    all.sort_by_key(|finding| finding.kind);
+    let mut shown = Vec::new();
+    for same in all.chunk_by(|a, b| a.kind == b.kind) {
+        shown.extend(same.iter().take(MOST_FINDINGS).cloned());
+        if let Some(last) = shown.last_mut().filter(|_| same.len() > MOST_FINDINGS) {
+            last.text += &format!(" {} more places are alike.", same.len() - MOST_FINDINGS);
+            last.ports.extend(same[MOST_FINDINGS..].iter().map(|finding| finding.place.clone()));
+        }
+    }
+    shown
+}
+
+/// `a, b, c and 4 more`.
+fn some_of(names: impl IntoIterator<Item = String>) -> String {
+    let names: Vec<String> = names.into_iter().collect();
+    match names.split_at(names.len().min(5)) {
+        (first, []) => first.join(", "),
+        (first, rest) => format!("{} and {} more", first.join(", "), rest.len()),
+    }
+}
+
+fn ports_of(lanes: &BTreeSet<Lane>) -> Vec<PortId> {
+    lanes.iter().map(|(port, _)| *port).collect()
+}

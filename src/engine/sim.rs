@@ -1,0 +1,177 @@
+//! The simulator's plane: shortest paths from the plan, and a hash to choose among them.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use super::agenda::scramble;
+use super::{Fate, Plane, Stray};
+use crate::error::{Result, error};
+use crate::lab::routes::{self, Graph};
+use crate::lab::{NodeId, Plan, PortId, PortNo, PortUse, Wiring};
+use crate::model::{DropReason, Packet};
+use crate::traffic::StreamPlan;
+use crate::wire::ip::{INITIAL_TTL, VXLAN_OVERHEAD};
+use crate::wire::pfc::PfcFrame;
+
+/// A host, or one port of it.
+type Target = (NodeId, Option<PortNo>);
+
+/// The way to one target.
+#[derive(Clone, Copy)]
+struct Way {
+    /// Where its table starts in `choices`.
+    table: u32,
+    exits: u32,
+}
+
+#[derive(Default)]
+pub struct SimPlane {
+    /// By stream: its receiver and its sender, and the ways to them.
+    targets: Vec<[Target; 2]>,
+    ways: Vec<[Way; 2]>,
+    /// For each set of last switches a table, by switch, of indexes into `port_sets`.
+    choices: Vec<u32>,
+    port_sets: Vec<Vec<PortNo>>,
+    exits: Vec<Vec<PortId>>,
+    /// By node id: its row in a table, unless it is a host.
+    rows: Vec<Option<u16>>,
+    /// By node id and port number; empty without EVPN.
+    usage: Vec<Vec<PortUse>>,
+    wiring: Wiring,
+}
+
+impl SimPlane {
+    fn route(&mut self, plan: &Plan) {
+        (self.ways, self.choices, self.port_sets, self.exits) = Default::default();
+        if self.targets.is_empty() {
+            return;
+        }
+        let (graph, mut sets, mut tables, mut ways) =
+            (Graph::new(plan, &self.wiring), HashMap::new(), HashMap::new(), HashMap::new());
+        let mut way_to = |(host, port): Target| -> Way {
+            let mut exits = routes::attachments(plan, plan.node(host), port);
+            exits.retain(|exit| self.wiring.link(*exit).is_some());
+            let mut origins: Vec<NodeId> = exits.iter().map(|exit| exit.node).collect();
+            origins.sort_unstable();
+            origins.dedup();
+            let table = *tables.entry(origins).or_insert_with_key(|origins| {
+                let (start, tree) = (self.choices.len() as u32, graph.toward(origins));
+                for switch in plan.switches() {
+                    let ports = tree.next_hops[switch.id.index()].iter().map(|(port, _)| *port);
+                    let ports: Vec<PortNo> = ports
+                        .filter(|port| {
+                            plan.routing != crate::lab::Routing::Static
+                                || self.wiring.link(switch.id.port(*port)).is_some()
+                        })
+                        .collect();
+                    self.choices.push(*sets.entry(ports).or_insert_with_key(|ports| {
+                        self.port_sets.push(ports.clone());
+                        self.port_sets.len() as u32 - 1
+                    }));
+                }
+                start
+            });
+            self.exits.push(exits);
+            Way { table, exits: self.exits.len() as u32 - 1 }
+        };
+        self.ways =
+            self.targets.iter().map(|ends| ends.map(|end| *ways.entry(end).or_insert_with(|| way_to(end)))).collect();
+    }
+
+    fn egress(&self, node: NodeId, row: u16, packet: &Packet) -> Option<PortNo> {
+        let way = self.ways.get(packet.stream.index())?[usize::from(packet.is_reply)];
+        let pick = |count: usize| {
+            let flow = u64::from(packet.stream.0) << 33
+                | u64::from(packet.is_reply) << 32
+                | u64::from(packet.source_port) << 16;
+            (((scramble(flow | u64::from(node.0)) >> 32) * count as u64) >> 32) as usize
+        };
+        match &self.port_sets[self.choices[way.table as usize + usize::from(row)] as usize][..] {
+            [only] => Some(*only),
+            [] => {
+                let mut exits = self.exits[way.exits as usize].iter().filter(|exit| exit.node == node);
+                exits.nth(pick(exits.clone().count())).map(|exit| exit.port)
+            }
+            ports => Some(ports[pick(ports.len())]),
+        }
+    }
+}
+
+impl Plane for SimPlane {
+    /// Routers do not notice a silent fault within a test.
+    fn follow_wiring(&mut self, plan: &Plan, wiring: &Wiring) {
+        self.rows = vec![None; plan.id_span()];
+        plan.switches().zip(0..).for_each(|(switch, row)| self.rows[switch.id.index()] = Some(row));
+        self.usage = vec![Vec::new(); if plan.segments.is_empty() { 0 } else { plan.id_span() }];
+        for (id, port) in plan.ports().filter(|_| !plan.segments.is_empty()) {
+            self.usage[id.node.index()].resize(id.port.index() + 1, port.usage);
+        }
+        let noticed = wiring.without_losses();
+        if noticed != self.wiring {
+            self.wiring = noticed;
+            self.route(plan);
+        }
+    }
+
+    fn open_streams(&mut self, plan: &Plan, streams: &[StreamPlan]) -> Result<()> {
+        for [from, to] in streams.iter().map(|stream| [stream.from, stream.to].map(|end| plan.node(end.node))) {
+            if plan.segment_of(from).map(|segment| segment.number) != plan.segment_of(to).map(|segment| segment.number)
+            {
+                return Err(error!(
+                    "the simulator does not route between segments, as from {} to {}",
+                    from.name, to.name
+                )
+                .help("run this test live"));
+            }
+        }
+        let target = |end: PortId, address: IpAddr| {
+            (end.node, Some(end.port).filter(|_| plan.port(end).address(address.is_ipv6()) == Some(address)))
+        };
+        self.targets = streams
+            .iter()
+            .map(|stream| [target(stream.to, stream.destination.ip()), target(stream.from, stream.source.ip())])
+            .collect();
+        self.route(plan);
+        Ok(())
+    }
+
+    fn close_streams(&mut self) {
+        self.targets.clear();
+    }
+
+    fn arrive(&mut self, _: PortId, at: PortId, packet: &mut Packet) -> Fate {
+        let Some(row) = self.rows[at.node.index()] else {
+            return if at.node == packet.destination { Fate::Delivered } else { Fate::Lost(DropReason::NoRoute) };
+        };
+        // With no kernel to hold the packet, its ticket counts hops.
+        packet.ticket += 1;
+        let Some(egress) = self.egress(at.node, row, packet).filter(|_| packet.ticket < INITIAL_TTL.into()) else {
+            return Fate::Lost(if packet.ticket < INITIAL_TTL.into() {
+                DropReason::NoRoute
+            } else {
+                DropReason::TtlExpired
+            });
+        };
+        match self.usage.get(at.node.index()).map(|ports| [at.port, egress].map(|port| ports[port.index()])) {
+            Some([PortUse::Bridged, PortUse::Fabric]) => packet.length += VXLAN_OVERHEAD,
+            Some([PortUse::Fabric, PortUse::Bridged]) => packet.length = packet.length.saturating_sub(VXLAN_OVERHEAD),
+            _ => {}
+        }
+        Fate::Forward(egress)
+    }
+
+    fn receive_pause(&mut self, _: PortId, _: &PfcFrame) -> bool {
+        true
+    }
+
+    // A packet is no more than its description here, so nothing else has to move.
+    fn transmit(&mut self, _: PortId, _: PortId, _: &mut Packet) {}
+    fn transmit_unwatched(&mut self, _: PortId, _: &Packet) {}
+    fn discard(&mut self, _: PortId, _: &Packet) {}
+    fn send_pause(&mut self, _: PortId, _: PortId, _: &PfcFrame) {}
+    fn flush(&mut self) {}
+
+    fn take_strays(&mut self) -> Vec<Stray> {
+        Vec::new()
+    }
+}

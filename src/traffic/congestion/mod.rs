@@ -1,0 +1,90 @@
+//! Congestion control for RoCE. An algorithm is one file here, and one line in [`ALGORITHMS`].
+
+mod dcqcn;
+mod timely;
+
+use std::fmt::{Debug, Display};
+use std::str::FromStr;
+
+use indexmap::IndexMap;
+
+use crate::error::{Error, Result, error};
+use crate::units::{BitRate, Bytes, Time};
+
+pub const DEFAULT: &str = "dcqcn";
+const ALGORITHMS: [(&str, Reader); 3] =
+    [(DEFAULT, dcqcn::read), ("timely", timely::read), ("none", |_| Ok(Box::new(LineRate)))];
+
+type Reader = fn(&mut Parameters) -> Result<Box<dyn Algorithm>>;
+
+/// An algorithm with its parameters.
+pub trait Algorithm: Debug + Send + Sync {
+    fn start(&self, line_rate: BitRate) -> Box<dyn Controller>;
+}
+
+/// One connection's state. It has no timers: it catches up with the time whenever it is called.
+pub trait Controller: Send {
+    /// The rate at which the packet that leaves now is paced.
+    fn on_send(&mut self, now: Time, size: Bytes) -> BitRate;
+    fn on_cnp(&mut self, _now: Time) {}
+    fn on_ack(&mut self, _now: Time, _round_trip: Time) {}
+}
+
+/// What the lab file has under `parameters`.
+pub struct Parameters {
+    given: IndexMap<String, String>,
+    known: Vec<&'static str>,
+}
+
+impl Parameters {
+    /// The value must lie in `range`.
+    fn get<T: FromStr<Err: Display> + PartialOrd + Display>(
+        &mut self,
+        key: &'static str,
+        default: T,
+        range: [T; 2],
+    ) -> Result<T> {
+        self.known.push(key);
+        let value = self.given.shift_remove(key).map_or(Ok(default), |text| text.parse().map_err(Error::new));
+        let in_range = |value: T| match &range {
+            [least, most] if *least <= value && value <= *most => Ok(value),
+            [least, most] => Err(error!("`{key}` is from {least} to {most}")),
+        };
+        value.and_then(in_range).map_err(|error| error.at(&["parameters", key]))
+    }
+}
+
+const ANY_RATE: [BitRate; 2] = [BitRate(1_000), BitRate::gigabits(100_000)];
+const ANY_PERIOD: [Time; 2] = [Time::micros(1), Time::millis(1000)];
+
+pub fn choose(name: Option<&str>, given: IndexMap<String, String>) -> Result<Box<dyn Algorithm>> {
+    let name = name.unwrap_or(DEFAULT);
+    let Some((_, read)) = ALGORITHMS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
+        return Err(error!("unknown congestion control `{name}`")
+            .suggest(name, ALGORITHMS.map(|(name, _)| name))
+            .at(&["congestion_control"]));
+    };
+    let mut parameters = Parameters { given, known: Vec::new() };
+    let algorithm = read(&mut parameters)?;
+    match parameters.given.keys().next() {
+        Some(key) => {
+            Err(error!("{name} has no parameter `{key}`").suggest(key, parameters.known).at(&["parameters", key]))
+        }
+        None => Ok(algorithm),
+    }
+}
+
+#[derive(Debug)]
+struct LineRate;
+
+impl Algorithm for LineRate {
+    fn start(&self, line_rate: BitRate) -> Box<dyn Controller> {
+        Box::new(line_rate)
+    }
+}
+
+impl Controller for BitRate {
+    fn on_send(&mut self, _: Time, _: Bytes) -> BitRate {
+        *self
+    }
+}

@@ -1,0 +1,82 @@
+//! TIMELY steers by the gradient of the round-trip time, and needs no ECN (Mittal et al., SIGCOMM 2015).
+
+use super::{ANY_PERIOD, ANY_RATE, Algorithm, Controller, Parameters};
+use crate::error::Result;
+use crate::units::{BitRate, Bytes, Ratio, Time};
+
+#[derive(Debug, Clone, Copy)]
+struct Settings {
+    low: Time,
+    high: Time,
+    min_rtt: Time,
+    smoothing: f64,
+    beta: f64,
+    additive_increase: BitRate,
+    min_rate: BitRate,
+}
+
+pub fn read(given: &mut Parameters) -> Result<Box<dyn Algorithm>> {
+    const SHARE: [Ratio; 2] = [Ratio(0.0), Ratio(1.0)];
+    Ok(Box::new(Settings {
+        low: given.get("low", Time::micros(15), ANY_PERIOD)?,
+        high: given.get("high", Time::micros(40), ANY_PERIOD)?,
+        min_rtt: given.get("min_rtt", Time::micros(20), ANY_PERIOD)?,
+        smoothing: given.get("smoothing", Ratio(0.875), SHARE)?.0,
+        beta: given.get("beta", Ratio(0.8), SHARE)?.0,
+        additive_increase: given.get("additive_increase", BitRate(100_000_000), ANY_RATE)?,
+        min_rate: given.get("min_rate", BitRate(100_000_000), ANY_RATE)?,
+    }))
+}
+
+struct State {
+    settings: Settings,
+    line_rate: f64,
+    rate: f64,
+    last_round_trip: Option<Time>,
+    updated_at: Time,
+    /// The smoothed change of the round trip, in seconds.
+    change: f64,
+    calm_rounds: u32,
+}
+
+impl Algorithm for Settings {
+    fn start(&self, line_rate: BitRate) -> Box<dyn Controller> {
+        let rate = line_rate.0 as f64;
+        Box::new(State {
+            settings: *self,
+            line_rate: rate,
+            rate,
+            last_round_trip: None,
+            updated_at: Time::ZERO,
+            change: 0.0,
+            calm_rounds: 0,
+        })
+    }
+}
+
+impl Controller for State {
+    fn on_send(&mut self, _: Time, _: Bytes) -> BitRate {
+        BitRate(self.rate as u64)
+    }
+
+    fn on_ack(&mut self, now: Time, round_trip: Time) {
+        const HYPERACTIVE_AFTER: u32 = 5;
+        // Only a packet that was sent since the last change shows its effect.
+        if now - round_trip < self.updated_at {
+            return;
+        }
+        let Settings { low, high, min_rtt, smoothing, beta, additive_increase, min_rate } = self.settings;
+        let last = self.last_round_trip.replace(round_trip).unwrap_or(round_trip);
+        self.change = (1.0 - smoothing) * self.change + smoothing * (round_trip.as_seconds() - last.as_seconds());
+        let gradient = self.change / min_rtt.as_seconds();
+        let cut = match () {
+            () if round_trip < low => 0.0,
+            () if round_trip > high => beta * (1.0 - high.as_seconds() / round_trip.as_seconds()),
+            () => beta * gradient.max(0.0),
+        };
+        self.calm_rounds = if cut > 0.0 { 0 } else { self.calm_rounds.saturating_add(1) };
+        let steps = if self.calm_rounds > HYPERACTIVE_AFTER { HYPERACTIVE_AFTER } else { self.calm_rounds.min(1) };
+        let rate = self.rate * (1.0 - cut).max(0.5) + f64::from(steps) * additive_increase.0 as f64;
+        (self.rate, self.updated_at) = (rate.max(min_rate.0 as f64).min(self.line_rate), now);
+    }
+}
