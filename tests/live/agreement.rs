@@ -1,0 +1,84 @@
+//! The live lab against the simulator, and both against theory.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+fn peak_buffer(outcome: &Value) -> f64 {
+    let lanes = list(&outcome["ports"]).iter().flat_map(|port| list(&port["priorities"]));
+    lanes.map(|lane| number(&lane["peak_buffer_bytes"])).fold(0.0, f64::max)
+}
+
+/// Runs a test both ways, compares, and returns the live outcome and then the simulated one.
+fn both_ways(lab: &Lab, test: &str) -> [Value; 2] {
+    let live = lab.run(&format!("--json test {test}")).json();
+    let sim = lab.file.run(&format!("--json sim {{}} {test}")).json();
+    assert_eq!(total(&live, "unaccounted_packets"), 0.0, "{test}: {}", live["unaccounted"]);
+    assert_eq!(live["passed"], sim["passed"], "{test}: {}", live["checks"]);
+    assert_eq!(alarms(&live), alarms(&sim), "{test}");
+    let agree = |what: &str, figure: &dyn Fn(&Value) -> f64, share: f64, slack: f64| {
+        let (live, sim) = (figure(&live), figure(&sim));
+        eprintln!("{test}: {what} {live:.0} live, {sim:.0} simulated");
+        assert!((live - sim).abs() <= (share * sim).max(slack), "{test}: {what} {live} live, {sim} simulated");
+    };
+    agree("goodput", &|outcome| total(outcome, "goodput_bps"), 0.05, 0.0);
+    agree("peak buffer", &peak_buffer, 0.15, 0.0);
+    agree("pause frames", &|outcome| total(outcome, "pause_frames_sent"), 0.15, 20.0);
+    [live, sim]
+}
+
+macro_rules! lessons {
+    ($($name:ident),*) => {
+        $(#[test]
+        fn $name() {
+            let lab = Lab::up(&bundled(concat!("lessons/", stringify!($name)).replace('_', "-").as_str()));
+            for test in ["failure", "cure"] {
+                assert_eq!(both_ways(&lab, test)[0]["passed"], true, "{test}");
+            }
+        })*
+
+        #[test]
+        fn no_lesson_is_left_out() {
+            assert_eq!(bundled_in("lessons/").len(), [$(stringify!($name),)* "one_class"].len());
+        }
+    };
+}
+
+lessons!(deadlock, dscp_map, go_back_n, headroom, parking_lot, pfc_missing, storm, victim);
+
+#[test]
+fn a_storm_takes_bgp_down_only_in_a_shared_class() {
+    let lab = Lab::up(&bundled("lessons/one-class"));
+    assert!(total(&lab.test("failure"), "sessions_lost") > 0.0);
+    assert_eq!(total(&lab.test("cure"), "sessions_lost"), 0.0);
+}
+
+#[test]
+fn incasts() {
+    let lab = Lab::up(&bundled("pfc-incast"));
+    for flags in ["", "--pfc off", "--transport roce", "--transport roce --pfc off"] {
+        let [live, _] = both_ways(&lab, &format!("incast --duration 5ms {flags}"));
+        assert_eq!(total(&live, "retransmitted_packets") > 0.0, flags.ends_with("roce --pfc off"));
+    }
+    both_ways(&Lab::up(&bundled("evpn-4-spine")), "incast --duration 3ms");
+}
+
+#[test]
+fn theory() {
+    let lab = Lab::up(
+        "clos: {spines: 1, leaves: 2}\nqos: {dscp: {24: 3}, lossless: [3], cell: 1, xoff: 200KB, xon: 100KB}\ntests:\n  \
+         full: {flows: [{from: server1, to: server2, duration: 2ms}]}\n  \
+         under: {events: &block {0: storm server2, 100us: repair server2}, flows: [{from: server1, to: server2, size: 196608}]}\n  \
+         over: {events: *block, flows: [{from: server1, to: server2, size: 200704}]}",
+    );
+    for outcome in both_ways(&lab, "full") {
+        assert_near(total(&outcome, "latency_p99_ns"), 4.0 * (332.96 + 25.25 + 600.0), 0.001);
+        assert_near(total(&outcome, "goodput_bps"), 100e9 * 4096.0 / 4162.0, 0.003);
+    }
+    // 48 frames of 4,142 bytes stay under 200,000; the 49th, 16.3 us after the first, does not.
+    for (test, xoffs) in [("under", 0), ("over", 1)] {
+        for outcome in both_ways(&lab, test) {
+            assert_eq!(lane(&outcome, "leaf2:eth1", 3)["xoffs"], xoffs, "{test}");
+        }
+    }
+}
