@@ -14,9 +14,9 @@ fn passes_its_tests(name: &str) -> (Lab, Vec<serde_json::Value>) {
 #[test]
 fn every_lab_passes_its_own_tests() {
     // The 4x12 lab has a test of its own below.
-for name in bundled_in("").iter().filter(|name| *name != "evpn-4x12") {
-    passes_its_tests(name);
-}
+    for name in bundled_in("").iter().filter(|name| *name != "evpn-4x12") {
+        passes_its_tests(name);
+    }
 }
 
 #[test]

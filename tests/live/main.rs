@@ -6,13 +6,13 @@ mod support;
 
 mod agreement;
 mod apply;
-mod conformance;
-mod roce;
 mod bundled;
+mod conformance;
 mod evpn;
 mod faults;
 mod incast;
 mod lifecycle;
 mod programs;
 mod relink;
+mod roce;
 mod routing;

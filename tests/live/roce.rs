@@ -45,7 +45,9 @@ fn marks_are_on_the_real_packets() {
     for (text, families) in [(routed, &[false, true][..]), (bridged, &[false])] {
         let lab = Lab::up(text);
         for (ipv6, capable) in families.iter().flat_map(|ipv6| [(ipv6, true), (ipv6, false)]) {
-            let flows = format!("flows: [{{from: [server2, server3], to: server1, size: 400KB, ipv6: {ipv6}, ecn: {capable}}}]");
+            let flows = format!(
+                "flows: [{{from: [server2, server3], to: server1, size: 400KB, ipv6: {ipv6}, ecn: {capable}}}]"
+            );
             let (outcome, capture) = lab.capture("server1:eth1", "udp", || lab.trial(text, &format!("{ECN}, {flows}")));
             let marked = tshark(&capture, "ip.dsfield.ecn == 3 || ipv6.tclass.ecn == 3", &["frame.number"]).len();
             assert_eq!(total(&outcome, "ecn_marked_packets"), marked as f64, "{text} {flows}");

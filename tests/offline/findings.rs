@@ -16,11 +16,7 @@ fn every_lesson_shows_its_failure_and_its_cure() {
 fn a_finding_moves_with_its_fault() {
     let cases: [(&str, &[(&str, &str)], &str); 8] = [
         ("pfc-missing", &[("{eth2: {qos", "{eth3: {qos")], "pfc_missing at spine1:eth3"),
-        (
-            "pfc-missing",
-            &[("spine1: {ports: {eth2", "leaf2: {ports: {eth2")],
-            "pfc_missing at leaf2:eth2",
-        ),
+        ("pfc-missing", &[("spine1: {ports: {eth2", "leaf2: {ports: {eth2")], "pfc_missing at leaf2:eth2"),
         ("dscp-map", &[("spine1: {qos", "leaf3: {qos")], "dscp_map at leaf3"),
         ("headroom", &[("[leaf2:eth1, spine1:eth2]", "[leaf3:eth1, spine1:eth3]")], "headroom at spine1:eth3"),
         ("victim", &[("server5], to: server4", "server4], to: server5")], "victims at leaf2:eth3"),
@@ -32,7 +28,9 @@ fn a_finding_moves_with_its_fault() {
         let original = bundled(&format!("lessons/{lesson}"));
         let moved = edits.iter().fold(original.clone(), |lab, (old, new)| lab.replace(old, new));
         let kind = expected.split(' ').next().unwrap();
-        let of_kind = |lab| alarms(&simulate(lab, "failure")).into_iter().filter(|alarm| alarm.starts_with(kind)).collect::<Vec<_>>();
+        let of_kind = |lab| {
+            alarms(&simulate(lab, "failure")).into_iter().filter(|alarm| alarm.starts_with(kind)).collect::<Vec<_>>()
+        };
         assert_eq!(of_kind(&moved), [expected], "{lesson}");
         assert_ne!(of_kind(&original), [expected], "{lesson}");
     }

@@ -104,12 +104,18 @@ fn a_ring_all_reduce_reaches_the_line_rate() {
 fn patterns_pair_the_servers() {
     let lab = format!("clos: {{spines: 2, leaves: 3, servers_per_leaf: 2}}\n{QOS}");
     let ends = |outcome: &Value, end: &str| {
-        list(&outcome["flows"]).iter().map(|flow| text(&flow[end]).to_string()).collect::<std::collections::BTreeSet<_>>()
+        list(&outcome["flows"])
+            .iter()
+            .map(|flow| text(&flow[end]).to_string())
+            .collect::<std::collections::BTreeSet<_>>()
     };
     for (test, flows) in [("permutation --duration 1ms", 6), ("all-to-all", 30)] {
         let outcome = simulate(&lab, test);
         assert_eq!(outcome["passed"], true, "{test}");
-        assert_eq!([list(&outcome["flows"]).len(), ends(&outcome, "from").len(), ends(&outcome, "to").len()], [flows, 6, 6]);
+        assert_eq!(
+            [list(&outcome["flows"]).len(), ends(&outcome, "from").len(), ends(&outcome, "to").len()],
+            [flows, 6, 6]
+        );
         assert!(list(&outcome["flows"]).iter().all(|flow| flow["from"] != flow["to"]));
     }
 }
@@ -132,7 +138,11 @@ fn every_operation_delivers_every_byte_over_a_bad_cable() {
                  flows: [{{from: server1, to: server2, size: 3MB}}]"
             ),
         );
-        assert_eq!([total(&outcome, "received_bytes"), total(&outcome, "failed_connections")], [3e6, 0.0], "{operation}");
+        assert_eq!(
+            [total(&outcome, "received_bytes"), total(&outcome, "failed_connections")],
+            [3e6, 0.0],
+            "{operation}"
+        );
         assert!(total(&outcome, "retransmitted_packets") > 0.0, "{operation}");
     }
 }
@@ -150,8 +160,10 @@ fn a_connection_fails_when_its_retries_run_out() {
 
 #[test]
 fn impossible_settings_are_refused_and_unwise_ones_warned_of() {
-    let validate =
-        |qos| LabFile::new(&format!("clos: {{spines: 1, leaves: 2}}\nqos: {{dscp: {{24: 3}}, lossless: [3], {qos}}}")).run("validate");
+    let validate = |qos| {
+        LabFile::new(&format!("clos: {{spines: 1, leaves: 2}}\nqos: {{dscp: {{24: 3}}, lossless: [3], {qos}}}"))
+            .run("validate")
+    };
     validate("ecn: {3: {min: 300KB, max: 200KB}}").refused("has its `min` above its `max`");
     validate("buffer: 1MB, headroom: 2MB").refused("no room");
     let unwise = validate("xoff: 100KB, xon: 50KB, ecn: {3: {min: 900KB, max: 1MB}}").exits(0);
