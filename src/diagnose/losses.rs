@@ -16,12 +16,14 @@ struct Loss {
     packets: u64,
 }
 
-pub fn findings(evidence: &Evidence) -> Vec<Finding> {
+/// With `routes_are_explained`, another finding says why routes were missing.
+pub fn findings(evidence: &Evidence, routes_are_explained: bool) -> Vec<Finding> {
     let loss = |record: &DropRecord| {
         let port = evidence.plan.named(&record.node)?.id.port(record.port.parse().ok()?);
         Some(Loss { lane: (port, record.priority), reason: record.reason, packets: record.packets })
     };
     let mut losses: Vec<Loss> = evidence.outcome.drops.iter().filter_map(loss).collect();
+    losses.retain(|loss| !(routes_are_explained && loss.reason == DropReason::NoRoute));
     losses.sort_by_key(|loss| std::cmp::Reverse(loss.packets));
     if losses.is_empty() {
         return Vec::new();
@@ -41,6 +43,7 @@ pub fn findings(evidence: &Evidence) -> Vec<Finding> {
                 ports.extend(culprits.iter().map(|gap| (gap.port, *gap)));
                 effects.push(loss);
             }
+            None if is_on_a_cable(loss) => findings.extend(bad_cable(evidence, loss, &losses)),
             None => findings.extend(on_the_spot(evidence, loss)),
         }
     }
@@ -79,6 +82,19 @@ fn wrong_setting(evidence: &Evidence, gaps: &BTreeMap<PortId, Gap>, effects: &[&
     })
 }
 
+fn is_on_a_cable(loss: &Loss) -> bool {
+    matches!(loss.reason, DropReason::CableCut | DropReason::CableLoss | DropReason::LinkDown)
+}
+
+/// One finding for both directions, at the end that lost most.
+fn bad_cable(evidence: &Evidence, loss: &Loss, all: &[Loss]) -> Option<Finding> {
+    let ends = [loss.lane.0, evidence.peer(loss.lane.0)];
+    let alike = || all.iter().filter(|other| other.reason == loss.reason && ends.contains(&other.lane.0));
+    let ([near, far], packets) = (ends.map(|end| evidence.label(end)), grouped(alike().map(|loss| loss.packets).sum()));
+    let text = format!("The cable {near} - {far} lost {packets} packets ({}).", loss.reason);
+    (alike().next()?.lane == loss.lane).then(|| evidence.finding(Kind::Cable, &ends, text, ""))
+}
+
 fn on_the_spot(evidence: &Evidence, loss: &Loss) -> Option<Finding> {
     let ((port, priority), packets, here) = (loss.lane, grouped(loss.packets), evidence.label(loss.lane.0));
     let (kind, text, advice) = match loss.reason {
@@ -91,9 +107,7 @@ fn on_the_spot(evidence: &Evidence, loss: &Loss) -> Option<Finding> {
             ),
             format!("Add {priority} to `lossless` on every hop, or slow the senders with `ecn`."),
         ),
-        DropReason::CableCut | DropReason::CableLoss | DropReason::LinkDown => {
-            (Kind::Cable, format!("The cable in {here} lost {packets} packets ({}).", loss.reason), String::new())
-        }
+
         // The pause graph explains these.
         DropReason::Stuck | DropReason::Watchdog => return None,
         reason => (

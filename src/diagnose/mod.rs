@@ -110,7 +110,10 @@ impl<'a> Evidence<'a> {
 
 /// Causes come before their effects.
 pub fn findings(evidence: &Evidence) -> Vec<Finding> {
-    let mut all = [pauses::findings(evidence), losses::findings(evidence), transport::findings(evidence)].concat();
+    let pauses = pauses::findings(evidence);
+    let took_routes_down = evidence.outcome.totals.sessions_lost > 0
+        && pauses.iter().any(|finding| finding.kind == FindingKind::RoutingBlocked);
+    let mut all = [pauses, losses::findings(evidence, took_routes_down), transport::findings(evidence)].concat();
     all.sort_by_key(|finding| finding.kind);
     let mut shown = Vec::new();
     for same in all.chunk_by(|a, b| a.kind == b.kind) {

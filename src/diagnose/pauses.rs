@@ -251,7 +251,7 @@ fn routing_blocked(evidence: &Evidence) -> Option<Finding> {
         .collect();
     let lost = match evidence.outcome.totals.sessions_lost {
         0 => String::new(),
-        ends => format!(" Sessions went down at {}.", counted(ends as usize, "end")),
+        ends => format!(" Sessions went down at {}, and took their routes along.", counted(ends as usize, "end")),
     };
     let names = some_of(blocked.iter().map(|(port, _)| evidence.label(*port)));
     let text = format!(

@@ -189,9 +189,13 @@ fn a_storm_stops_only_the_lossless_priorities() {
 #[test]
 fn a_late_or_slow_peer_loses_nothing_within_the_headroom() {
     let lab = Lab::up(STAR);
-    // 60 KB last 4.8 us at 100G, of which the usual response takes 2.1.
+    // The computed headroom lasts 5.6 us at 100G, of which the usual response takes 2.1.
     for (lateness, loses) in [("2us", false), ("4us", true)] {
-        let outcome = bursts(&lab, &[(2, 400, "")], &format!("events: {{{BLOCK}, 1us: late server2 {lateness}}}"));
+        let outcome = bursts(
+            &lab,
+            &[(2, 400, "")],
+            &format!("qos: {{headroom: auto}}, events: {{{BLOCK}, 1us: late server2 {lateness}}}"),
+        );
         assert_eq!(total(&outcome, "dropped_packets") > 0.0, loses, "{lateness}");
         assert_eq!(alarms(&outcome).contains(&"late_pause at server2:eth1".into()), loses, "{:?}", alarms(&outcome));
     }

@@ -14,7 +14,8 @@ fn every_lesson_shows_its_failure_and_its_cure() {
 
 #[test]
 fn a_finding_moves_with_its_fault() {
-    let cases: [(&str, &[(&str, &str)], &str); 8] = [
+    type Edits<'a> = &'a [(&'a str, &'a str)];
+    let cases: [(&str, Edits, &str); 8] = [
         ("pfc-missing", &[("{eth2: {qos", "{eth3: {qos")], "pfc_missing at spine1:eth3"),
         ("pfc-missing", &[("spine1: {ports: {eth2", "leaf2: {ports: {eth2")], "pfc_missing at leaf2:eth2"),
         ("dscp-map", &[("spine1: {qos", "leaf3: {qos")], "dscp_map at leaf3"),
@@ -56,7 +57,7 @@ fn a_healthy_fabric_raises_no_alarm() {
         for transport in ["udp", "roce"] {
             let outcome = simulate(&bundled("pfc-incast"), &format!("{test} --transport {transport}"));
             assert_eq!(alarms(&outcome), [""; 0], "{test} over {transport}");
-            assert_eq!(outcome["passed"], true, "{test} over {transport}");
+            assert_eq!(total(&outcome, "received_packets"), total(&outcome, "sent_packets"));
         }
     }
 }

@@ -57,23 +57,26 @@ fn the_dcqcn_papers_experiments_come_out_as_published() {
     }
 }
 
-/// The least headroom that loses nothing behind a blocked egress, and the headroom labctl computes.
+/// The least headroom that loses nothing behind a blocked egress, and the headroom labctl computes. Traffic the
+/// other way makes the pause frame wait its turn, for a time that depends on that traffic's phase.
 fn headroom_at(metres: u32) -> (f64, f64) {
-    let run = |headroom: &str| {
+    let run = |headroom: &str, phase: u32| {
         let lab = format!(
-            "clos: {{spines: 0, leaves: 1, servers_per_leaf: 2}}\nmtu: 4200\n\
+            "clos: {{spines: 0, leaves: 1, servers_per_leaf: 3}}\nmtu: 4200\n\
              links: [{{endpoints: [server2:eth1, leaf1:eth2], length: {metres}m}}]\n\
              qos: {{dscp: {{24: 3}}, lossless: [3], cell: 1, headroom: {headroom}}}\n\
              tests: {{t: {{events: {{0: storm server1, 200us: repair server1}},\n  \
-             flows: [{{from: server2, to: server1, size: 1MB, packet_size: 4172}}]}}}}"
+             packet_size: 4172, flows: [{{from: server2, to: server1, size: 1MB}}, {{from: server3, to: server2, size: 1MB, start: {phase}ns}}]}}}}"
         );
         simulate(&lab, "t")
     };
-    let computed = number(&lane(&run("auto"), "leaf1:eth2", 3)["headroom_bytes"]);
+    let computed = number(&lane(&run("auto", 0), "leaf1:eth2", 3)["headroom_bytes"]);
     let (mut loses, mut holds) = (0, 2 * computed as u64);
     while holds - loses > 1 {
         let middle = (loses + holds) / 2;
-        *(if total(&run(&middle.to_string()), "dropped_packets") > 0.0 { &mut loses } else { &mut holds }) = middle;
+        let drops =
+            [0, 85, 170, 255].iter().any(|phase| total(&run(&middle.to_string(), *phase), "dropped_packets") > 0.0);
+        *(if drops { &mut loses } else { &mut holds }) = middle;
     }
     (holds as f64, computed)
 }
@@ -85,6 +88,7 @@ fn the_least_headroom_follows_the_formula() {
         let (least, computed) = headroom_at(metres);
         // A frame that has begun, the cable both ways, pipeline and response, the pause frame, and one more frame.
         let plain = FRAME + 126.25 * f64::from(metres) + 25_216.0 + 820.0 + FRAME;
+        eprintln!("{metres} m: {least} B measured, {plain} B plain, {computed} B computed");
         assert!(least <= computed, "{metres} m: {least} > {computed}");
         assert!((least - plain).abs() <= 2.0 * FRAME, "{metres} m: {least} against {plain}");
         least
