@@ -23,4 +23,4 @@ tests:
     duration: 2ms
     flows: [*a, *b, *c, *d, {from: h5, to: h2, dscp: 32}]
     expect: {goodput: above 200G}
-        findings: [victims] # every link is still shared, and pauses still spread
+    findings: [victims] # every link is still shared, and pauses still spread
