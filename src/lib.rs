@@ -5,6 +5,7 @@
 mod cli;
 mod control;
 mod diagnose;
+mod dialect;
 mod engine;
 mod error;
 mod frr;

@@ -19,8 +19,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Verdict> {
-    let mut source = input::read(&args.file)?;
-    let name = source.parse()?.name;
+    let (mut source, crate::lab::Plan { name, .. }) = input::load(&args.file)?;
     source.file = std::path::absolute(&args.file).map_or(source.file, |path| path.display().to_string());
     let folder = match &global.lab {
         None => Registry::find(Some(name.as_str())).or_else(|missing| Registry::find(None).map_err(|_| missing))?,

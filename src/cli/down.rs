@@ -23,7 +23,7 @@ pub fn run(global: &Global, args: Args) -> Result<Verdict> {
         Some(file)
             if file.parse::<Name>().is_err() || Registry::find(Some(&file)).is_err() && Path::new(&file).is_file() =>
         {
-            Some(input::read(Path::new(&file))?.parse()?.name.to_string())
+            Some(input::read_text(Path::new(&file))?.parse()?.name.to_string())
         }
         name => name,
     };

@@ -2,19 +2,24 @@
 
 mod apply;
 mod check;
+mod console;
 mod counters;
+mod dcb;
 mod doctor;
 mod down;
 mod events;
 mod exec;
+mod export;
 mod fault;
 mod input;
 mod logs;
 mod ls;
 mod output;
 mod relink;
+mod save;
 mod sim;
 mod status;
+mod terminal;
 mod test;
 mod trace;
 mod up;
@@ -79,6 +84,15 @@ enum Command {
     Apply(apply::Args),
     /// Compare cabling, sessions, routes and QoS with the plan
     Check,
+    /// The switch command line, EOS-style; reads standard input when that is no terminal
+    Cli(console::Args),
+    /// Write the running lab as a lab file, with its present cables and settings
+    Save(save::Args),
+    /// Write the QoS settings as EOS commands, SONiC tables, or dcb and tc commands
+    Export(export::Args),
+    /// Take a port's settings to a real NIC
+    #[command(subcommand)]
+    Dcb(dcb::Args),
     /// Show one timeline of changes, carriers, sessions and pauses
     Events(events::Args),
     /// Show the path of a flow, hop by hop
@@ -138,6 +152,10 @@ pub fn run() -> ExitCode {
         Command::Events(args) => events::run(&global, args),
         Command::Trace(args) => trace::run(&global, args),
         Command::Sim(args) => sim::run(&global, args),
+        Command::Cli(args) => console::run(&global, args),
+        Command::Save(args) => save::run(&global, args),
+        Command::Export(args) => export::run(&global, args),
+        Command::Dcb(args) => dcb::run(&global, args),
         Command::Doctor => doctor::run(&global),
         Command::Supervise { name } => supervisor::serve(LabFolder::of(&name)).map(|()| Verdict::Passed),
     };

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
 
 use indicatif::ProgressStyle;
 use serde::Serialize;
@@ -27,6 +28,24 @@ impl Global {
             written => written.context("write the result").map(|()| Verdict::Passed),
         }
     }
+}
+
+/// A file that is there already is replaced only once all of the new one is written.
+pub fn write_file(path: &std::path::Path, bytes: &[u8]) -> Result<()> {
+    let replace = || {
+        if !path.symlink_metadata().is_ok_and(|found| found.is_file()) {
+            return std::fs::write(path, bytes);
+        }
+        let draft = path.with_added_extension(format!("{}.new", std::process::id()));
+        let mut file = std::fs::File::create_new(&draft)?;
+        let (old, written) = (path.metadata()?, file.write_all(bytes));
+        std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid())).ok();
+        written
+            .and(file.set_permissions(old.permissions()))
+            .and_then(|()| std::fs::rename(&draft, path))
+            .inspect_err(|_| drop(std::fs::remove_file(&draft)))
+    };
+    replace().context(format!("write {}", path.display()))
 }
 
 /// Text from a file or a neighbour must not drive the terminal.

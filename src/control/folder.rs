@@ -139,6 +139,10 @@ impl LabFolder {
         self.path.join("origin")
     }
 
+    pub fn history(&self) -> PathBuf {
+        self.path.join("history")
+    }
+
     pub fn hosts(&self) -> PathBuf {
         self.path.join("hosts")
     }

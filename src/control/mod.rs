@@ -10,6 +10,7 @@ pub use client::Client;
 pub use folder::{LabFolder, NodeFolder, Registry};
 pub use teardown::{remove_node, tear_down};
 
+use crate::dialect::eos::Mode;
 use crate::error::Error;
 use crate::kernel::ruleset::QueueMethod;
 use crate::lab::{Action, Source};
@@ -43,6 +44,13 @@ pub enum Request {
         wait: bool,
     },
     Trace(TracedFlow),
+    Console(Script),
+    Save,
+    Export {
+        format: crate::dialect::export::Format,
+        nodes: Vec<String>,
+    },
+    NicSettings(crate::lab::PortRef),
     Status,
     Counters,
     Test {
@@ -60,6 +68,34 @@ pub struct TracedFlow {
     pub dscp: Dscp,
     pub tcp: bool,
     pub ipv6: bool,
+}
+
+/// Switch commands for some nodes.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Script {
+    pub nodes: Vec<String>,
+    pub mode: Mode,
+    pub text: String,
+    /// What an error calls the text; a typed line has no name.
+    pub file: Option<String>,
+    /// Leaves lines that are not understood aside.
+    pub is_lenient: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Transcript {
+    pub mode: Mode,
+    pub has_quit: bool,
+    pub answers: Vec<Answer>,
+    pub left_aside: indexmap::IndexSet<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub node: String,
+    pub command: String,
+    pub result: serde_json::Value,
+    pub text: String,
 }
 
 /// Any number of progress lines, then the result.

@@ -77,6 +77,11 @@ impl<P: Plane> Network<P> {
         counters
     }
 
+    pub fn clear_counters(&mut self, node: NodeId) {
+        self.agents[node.index()].restart(self.now, 0).for_each(drop);
+        self.earlier.retain(|port, _| port.node != node);
+    }
+
     /// Runs `act` as a turn of `node` at the present time.
     fn act(&mut self, node: NodeId, act: impl FnOnce(&mut Agent, Time, &mut Turn<P>)) {
         let mut turn = Turn {

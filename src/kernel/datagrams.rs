@@ -10,29 +10,40 @@ use socket2::{Domain, Protocol, Socket, Type};
 use super::inbox::{Inbox, enlarge_buffers};
 use super::{ifindex, ruleset};
 use crate::lab::PortNo;
+use crate::units::Priority;
 use crate::wire::ip::TrafficClass;
 
 /// Sends whole IP packets out of one port, past the host's own queue: the NIC model has timed them already.
-pub struct RawSender(Socket);
+pub struct RawSender {
+    socket: Socket,
+    class: Option<Priority>,
+}
 
 impl RawSender {
     pub fn open(port: PortNo, ipv6: bool) -> io::Result<Self> {
-        let Self(socket) = Self::untimed(ipv6)?;
+        let Self { socket, class } = Self::untimed(ipv6)?;
         socket.set_nonblocking(true)?;
         socket.set_mark(ruleset::MARK_TIMED)?;
         socket.bind_device_by_index_v4(NonZeroU32::new(ifindex::of_port(port)))?;
         enlarge_buffers(socket.as_fd())?;
-        Ok(Self(socket))
+        Ok(Self { socket, class })
+    }
+
+    pub fn set_class(&mut self, class: Option<Priority>) {
+        if std::mem::replace(&mut self.class, class) != class {
+            self.socket.set_priority(class.map_or(0, super::classes::packet_priority)).ok();
+        }
     }
 
     /// Leaves the choice of port to the routing table, and the timing to the agent.
     pub fn untimed(ipv6: bool) -> io::Result<Self> {
         let domain = if ipv6 { Domain::IPV6 } else { Domain::IPV4 };
-        Socket::new(domain, Type::RAW, Some(Protocol::from(libc::IPPROTO_RAW))).map(Self)
+        Socket::new(domain, Type::RAW, Some(Protocol::from(libc::IPPROTO_RAW)))
+            .map(|socket| Self { socket, class: None })
     }
 
     pub fn send(&self, destination: IpAddr, packet: &[u8]) -> io::Result<usize> {
-        self.0.send_to(packet, &SocketAddr::new(destination, 0).into())
+        self.socket.send_to(packet, &SocketAddr::new(destination, 0).into())
     }
 }
 

@@ -38,7 +38,7 @@ pub async fn probe_cabling() -> Result<()> {
         .context("prepare a namespace")
         .map_err(|error| error.help("labs need IPv6, and a writable /proc/sys"))?;
     let (panel, port) = (Panel::create().await?, NodeId(0).port(PortNo(1)));
-    Netlink::open(&node)?.add_port(port, &panel.namespace).await.map_err(needs("veth"))?;
+    Netlink::open(&node)?.add_port(port, &panel.namespace, 1).await.map_err(needs("veth"))?;
     panel.adopt(port).await.map_err(needs("sch_ingress"))?;
     panel.redirect(port, port).await.map_err(needs("cls_u32 act_mirred"))
 }
@@ -51,6 +51,10 @@ pub async fn probe_evpn() -> Result<()> {
     netlink.add_tunnel(0, 1, std::net::Ipv4Addr::LOCALHOST).await.map_err(needs("vxlan"))?;
     let hooks = node.run(|| std::fs::metadata("/proc/sys/net/bridge/bridge-nf-call-iptables"));
     hooks.map(drop).context("reach bridged packets with nftables").map_err(needs("br_netfilter"))
+}
+
+pub async fn probe_classes() -> Result<Option<super::classes::Classes>> {
+    Ok(Netlink::open(&scratch_namespace()?)?.probe_classes().await)
 }
 
 pub async fn probe_vrf() -> Result<()> {

@@ -76,16 +76,20 @@ impl Netlink {
     }
 
     /// Makes a port here, with its far end in `panel`. The port has no carrier until the far end is raised.
-    pub async fn add_port(&self, port: PortId, panel: &Namespace) -> Result<()> {
+    pub async fn add_port(&self, port: PortId, panel: &Namespace, queues: u32) -> Result<()> {
         let far_end = LinkMessageBuilder::<LinkUnspec>::new()
             .name(format!("n{}p{}", port.node.0, port.port.0))
             .index(ifindex::of_far_end(port))
+            .append_extra_attribute(LinkAttribute::NumTxQueues(queues))
+            .append_extra_attribute(LinkAttribute::NumRxQueues(1))
             .mtu((*limits::MTU.end()).into())
             .setns_by_fd(panel.as_fd().as_raw_fd());
         let veth = LinkMessageBuilder::<LinkUnspec>::new_with_info_kind(InfoKind::Veth)
             .name(port.port.to_string())
             .index(ifindex::of_port(port.port))
             .address(port.mac().0.to_vec())
+            .append_extra_attribute(LinkAttribute::NumTxQueues(queues))
+            .append_extra_attribute(LinkAttribute::NumRxQueues(1))
             .set_info_data(InfoData::Veth(InfoVeth::Peer(far_end.build())));
         self.handle.link().add(veth.build()).execute().await.context(format!("create the veth {}", port.port))?;
         self.set_up(ifindex::of_port(port.port), true).await

@@ -1,8 +1,10 @@
 //! The kernel's side of a lab, by netlink and system calls. Nothing here runs `ip`, `tc` or `nft`.
 
 mod bridges;
+pub mod classes;
 pub mod classic_bpf;
 pub mod datagrams;
+pub mod dcb;
 pub mod features;
 pub mod frames;
 pub mod ifindex;

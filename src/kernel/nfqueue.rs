@@ -47,9 +47,12 @@ pub enum Notice<'a> {
 
 #[derive(Debug, Clone, Copy)]
 pub enum Verdict {
-    Accept,
-    /// Accepts it with this mark.
-    Marked(u32),
+    Accept {
+        priority: crate::units::Priority,
+        mark: Option<u32>,
+    },
+    /// Accepts it into no class.
+    Pass,
     Drop,
 }
 
@@ -86,14 +89,20 @@ impl Queue {
 
     /// Takes effect at the next `flush`.
     pub fn decide(&mut self, queue: u16, id: u32, verdict: Verdict) {
-        let (code, mark) = match verdict {
-            Verdict::Accept => (libc::NF_ACCEPT, None),
-            Verdict::Marked(mark) => (libc::NF_ACCEPT, Some(mark)),
-            Verdict::Drop => (libc::NF_DROP, None),
+        const NFQA_PRIORITY: i32 = 21;
+        let (code, priority, mark) = match verdict {
+            Verdict::Accept { priority, mark } => (libc::NF_ACCEPT, super::classes::packet_priority(priority), mark),
+            Verdict::Pass => (libc::NF_ACCEPT, 0, None),
+            Verdict::Drop => (libc::NF_DROP, 0, None),
         };
-        let (header, mark_bytes) = ([code as u32, id].map(u32::to_be_bytes), mark.unwrap_or(0).to_be_bytes());
-        let attributes = [(libc::NFQA_VERDICT_HDR, header.as_flattened()), (libc::NFQA_MARK, &mark_bytes)];
-        append(&mut self.pending, MESSAGE_VERDICT, queue, &attributes[..1 + usize::from(mark.is_some())]);
+        let [code, id, priority, mark_bytes] = [code as u32, id, priority, mark.unwrap_or(0)].map(u32::to_be_bytes);
+        let header = [code, id];
+        let attributes = [
+            (libc::NFQA_VERDICT_HDR, header.as_flattened()),
+            (NFQA_PRIORITY, &priority),
+            (libc::NFQA_MARK, &mark_bytes),
+        ];
+        append(&mut self.pending, MESSAGE_VERDICT, queue, &attributes[..2 + usize::from(mark.is_some())]);
         if self.pending.len() > MOST_PENDING_BYTES {
             self.flush();
         }

@@ -2,20 +2,30 @@
 
 use std::io;
 use std::net::{Ipv4Addr, UdpSocket};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 
 /// Waits for deferred forwarding by sending a marker through the same per-CPU backlog.
-pub struct Barrier(UdpSocket);
+pub struct Barrier(UdpSocket, Option<Instant>);
 
 impl Barrier {
     pub fn open() -> io::Result<Self> {
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
         socket.connect(socket.local_addr()?)?;
         socket.set_read_timeout(Some(Duration::from_secs(1)))?;
-        Ok(Self(socket))
+        Ok(Self(socket, None))
+    }
+
+    /// A qdisc that another CPU is running sends our packet from there. That is rare, while real losses come in
+    /// runs, so only the first miss of a run is waited for. Returns whether it waited.
+    pub fn wait_for_other_cpus(&mut self) -> bool {
+        let is_first = self.1.replace(Instant::now()).is_none_or(|last| last.elapsed() > Duration::from_millis(100));
+        if is_first {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        is_first
     }
 
     pub fn wait(&self) {

@@ -1,6 +1,6 @@
 //! What `apply` will change, in words.
 
-use super::qos::{NodeQos, Overrides};
+use super::qos::{NodeQos, Overrides, PortQos};
 use super::{Node, Plan, PortId, Wiring};
 
 /// From the running lab and its present cabling to `next`.
@@ -46,7 +46,13 @@ fn node_changes(plans: [&Plan; 2], [old, new]: [&Node; 2]) -> Vec<String> {
         ("FRR configuration", old.frr != new.frr),
         ("addresses", kept().any(|(_, old, new)| old.addresses != new.addresses)),
         ("MTU", kept().any(|(_, old, new)| old.mtu != new.mtu)),
-        ("QoS", was.chip != will.chip || kept().any(|(number, ..)| was.port(number) != will.port(number))),
+        ("shutdown", kept().any(|(_, old, new)| old.is_shut != new.is_shut)),
+        (
+            "QoS",
+            was.chip != will.chip
+                || old.profiles != new.profiles
+                || kept().any(|(_, a, b)| PortQos::of_port(plans[0], old, a) != PortQos::of_port(plans[1], new, b)),
+        ),
     ];
     let mut parts: Vec<String> =
         aspects.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name.into()).collect();

@@ -30,6 +30,8 @@ pub struct Plan {
     /// Absent when no agent is in the packet path.
     pub qos: Option<QosSpec>,
     pub roce: RoceSpec,
+    /// About the file; nothing that stops it from running.
+    pub warnings: Vec<String>,
     pub tests: IndexMap<Name, TestSpec>,
     /// By lower-case name.
     pub(super) ids: HashMap<String, NodeId>,
@@ -57,6 +59,7 @@ pub struct Node {
     /// A switch's router ID, or the address of a host that has several ports.
     pub loopback: Option<Ipv4Addr>,
     pub ports: BTreeMap<PortNo, Port>,
+    pub profiles: BTreeMap<Name, QosSpec>,
     pub qos: QosSpec,
 }
 
@@ -69,6 +72,9 @@ pub struct Port {
     /// The other end of the planned cable.
     pub peer: Option<PortId>,
     pub mtu: u16,
+    pub is_shut: bool,
+    pub profile: Option<Name>,
+    pub offer: Option<Box<qos::Offer>>,
     pub speed: BitRate,
     pub length: Metres,
     pub qos: QosSpec,
@@ -99,8 +105,12 @@ impl Plan {
         if !(1..=1_000_000).contains(&slowdown) {
             return Err(error!("slowdown must be from 1 to 1000000").at(&["slowdown"]));
         }
-        let has_qos =
-            |node: &super::spec::NodeSpec| node.qos.is_some() || node.ports.values().any(|port| port.qos.is_some());
+        let has_qos = |node: &super::spec::NodeSpec| {
+            node.qos.is_some()
+                || node.startup_config.is_some()
+                || !node.profiles.is_empty()
+                || node.ports.values().any(|port| port.qos.is_some())
+        };
         let mut plan = Self {
             name: spec.name.clone(),
             description: spec.description.clone(),
@@ -184,6 +194,15 @@ impl Plan {
         }
         let found: Vec<&Node> = self.nodes.values().filter(|n| matches_pattern(pattern, n.name.as_str())).collect();
         if found.is_empty() { Err(error!("no node matches `{pattern}`")) } else { Ok(found) }
+    }
+
+    /// Each once, in the plan's order.
+    pub fn find_all(&self, patterns: &[String]) -> Result<Vec<&Node>> {
+        let mut found = BTreeMap::new();
+        for pattern in patterns.iter().flat_map(|list| list.split(',')) {
+            found.extend(self.find_nodes(pattern)?.into_iter().map(|node| (node.id, node)));
+        }
+        Ok(found.into_values().collect())
     }
 
     /// A node's name alone stands for its port when it has just one.

@@ -14,6 +14,9 @@ use crate::error::{Error, Result, error};
 pub struct Source {
     pub file: String,
     pub text: String,
+    /// The files that it names, by the path as written.
+    #[serde(default)]
+    pub includes: std::collections::BTreeMap<String, String>,
 }
 
 impl Source {
@@ -34,10 +37,14 @@ impl Source {
             })?,
         };
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        Ok(Self { file: file.into(), text })
+        Ok(Self { file: file.into(), text, ..Self::default() })
     }
 
     pub fn parse(&self) -> Result<LabSpec> {
+        self.parse_as()
+    }
+
+    pub fn parse_as<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
         if self.text.trim().is_empty() {
             return Err(error!("{}:1: the file is empty", self.file).help("a lab needs a `name` and a `clos`"));
         }

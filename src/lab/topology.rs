@@ -11,23 +11,24 @@ use crate::error::{Error, Result, error};
 use crate::units::{BitRate, Metres};
 use crate::wire::ip::VXLAN_OVERHEAD;
 
-const DEFAULT_SPEED: BitRate = BitRate::gigabits(100);
-const DEFAULT_LENGTH: Metres = Metres(5.0);
 const DEFAULT_MTU: u16 = 9000;
 const OUTSIDE: &str = "outside";
 
 pub fn build(plan: &mut Plan, spec: &LabSpec, running: Option<&Plan>) -> Result<()> {
     let fabric = spec.clos.as_ref().map(clos::expand).transpose().map_err(|e| e.at(&["clos"]))?.unwrap_or_default();
     add_nodes(plan, &list_nodes(fabric.nodes, spec)?, running);
-    let speed = spec.speed.or(spec.clos.as_ref().and_then(|clos| clos.speed)).unwrap_or(DEFAULT_SPEED);
+    let (speed, length) = spec.usual_cable();
     let blank = Port {
         usage: PortUse::Fabric,
         segment: None,
+        is_shut: false,
+        profile: None,
+        offer: None,
         addresses: Vec::new(),
         peer: None,
         mtu: checked_mtu(spec.mtu.unwrap_or(DEFAULT_MTU))?,
         speed,
-        length: spec.length.unwrap_or(DEFAULT_LENGTH),
+        length,
         qos: QosSpec::default(),
     };
     let mut cabling = Cabling::new(plan, blank, running);
@@ -123,6 +124,7 @@ fn add_nodes(plan: &mut Plan, nodes: &[NewNode], running: Option<&Plan>) {
             frr: UserConfig::default(),
             loopback: None,
             ports: BTreeMap::new(),
+            profiles: BTreeMap::new(),
             qos: QosSpec::default(),
         };
         plan.nodes.insert(id, node);
@@ -263,10 +265,17 @@ impl<'a> Cabling<'a> {
         node.frr = UserConfig::of(node, spec)?;
         node.description.clone_from(&spec.description);
         node.qos = spec.qos.clone().unwrap_or_default();
+        node.profiles = spec.profiles.0.clone().into_iter().collect();
 
         for (number, written) in spec.ports.iter() {
             let port = node.ports.entry(*number).or_insert_with(|| blank.clone());
             port.qos = written.qos.clone().unwrap_or_default();
+            (port.is_shut, port.profile) = (written.shutdown, written.profile.clone());
+            if let Some(unknown) = port.profile.as_ref().filter(|name| !spec.profiles.contains_key(*name)) {
+                let problem = error!("{name} has no profile `{unknown}`")
+                    .suggest(unknown.as_str(), spec.profiles.keys().map(Name::as_str));
+                return Err(problem.at(&["ports", &number.to_string(), "profile"]));
+            }
             let mtu = written.mtu.map(checked_mtu).transpose().map_err(|e| e.at(&["ports", &number.to_string()]))?;
             port.mtu = mtu.unwrap_or(port.mtu);
         }
@@ -275,11 +284,11 @@ impl<'a> Cabling<'a> {
 }
 
 impl Plan {
-    pub(super) fn node_mut(&mut self, id: NodeId) -> &mut Node {
+    pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
         self.nodes.get_mut(&id).expect("ids come from this plan")
     }
 
-    pub(super) fn port_mut(&mut self, id: PortId) -> &mut Port {
+    pub fn port_mut(&mut self, id: PortId) -> &mut Port {
         self.node_mut(id.node).ports.get_mut(&id.port).expect("ids come from this plan")
     }
 }

@@ -38,6 +38,8 @@ pub struct Wiring {
     plugs: BTreeMap<PortId, Plug>,
     /// Ports that give no light, whatever is plugged in.
     pub dark: BTreeSet<PortId>,
+    /// The same, but by configuration, so no fault.
+    shut: BTreeSet<PortId>,
     pub stopped: BTreeSet<NodeId>,
     pub stopped_daemons: BTreeSet<(NodeId, Daemon)>,
     pub drained: BTreeSet<NodeId>,
@@ -47,12 +49,17 @@ impl Wiring {
     pub fn planned(plan: &Plan) -> Self {
         let mut wiring = Self::default();
         plan.cables.iter().for_each(|cable| wiring.insert(*cable));
-        wiring
+        wiring.with_shutdowns_of(plan)
+    }
+
+    pub fn with_shutdowns_of(self, plan: &Plan) -> Self {
+        Self { shut: plan.ports().filter(|(_, port)| port.is_shut).map(|(id, _)| id).collect(), ..self }
     }
 
     /// The cable in this port, if the port has carrier.
     pub fn link(&self, port: PortId) -> Option<&Plug> {
-        let is_lit = |end: PortId| !self.dark.contains(&end) && !self.stopped.contains(&end.node);
+        let is_lit =
+            |end: PortId| !self.dark.contains(&end) && !self.shut.contains(&end) && !self.stopped.contains(&end.node);
         self.plug(port).filter(|plug| is_lit(port) && is_lit(plug.peer))
     }
 

@@ -34,6 +34,7 @@ crate::lab::spec::keywords! {
         Route = "route",
         Mtu = "mtu",
         Lossless = "lossless",
+Dcbx = "dcbx",
     }
 }
 

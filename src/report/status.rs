@@ -18,6 +18,9 @@ pub struct Status {
     pub routing: Routing,
     /// How packets reach the agents, if any are in their path.
     pub queueing: Option<String>,
+    /// The qdisc that counts each port's priorities in the kernel.
+    #[serde(default)]
+    pub classes: Option<String>,
     pub slowdown: u32,
     pub slipped_wall_seconds: f64,
     pub nodes: Vec<NodeStatus>,
@@ -84,6 +87,7 @@ impl fmt::Display for Status {
             )?,
             None => writeln!(f, "agents: none in the packet path")?,
         }
+        self.classes.iter().try_for_each(|classes| writeln!(f, "kernel classes: {classes}"))?;
         if !self.faults.is_empty() {
             writeln!(f, "faults: {}", self.faults.join("; "))?;
         }

@@ -66,7 +66,7 @@ impl Summary {
             nodes: nodes.collect(),
             cables: plan.cables.iter().map(|cable| cable.ends.map(|end| plan.label(end))).collect(),
             lossless: lossless_ports(plan),
-            warnings: crate::lab::qos::warnings(plan),
+            warnings: plan.warnings.clone(),
             tests: plan.tests.keys().map(ToString::to_string).collect(),
         }
     }
@@ -76,11 +76,10 @@ fn lossless_ports(plan: &Plan) -> Vec<LosslessPorts> {
     let mut kinds: BTreeMap<[u64; 5], LosslessPorts> = BTreeMap::new();
     for switch in plan.switches() {
         let qos = NodeQos::resolve(plan, switch, &Overrides::default());
-        let shared = qos.chip.buffer - qos.set_aside(|port| switch.ports[&port].planned_line());
+        let shared = qos.shared_size(switch);
         for (number, settings) in qos.ports.iter().filter(|(_, settings)| !settings.lossless.is_empty()) {
             let line = switch.ports[number].planned_line();
-            let (xoff, headroom) =
-                (settings.reserved + settings.xoff.level_alone(shared), settings.headroom_on(line, &qos.chip));
+            let (xoff, headroom) = (settings.xoff_alone(shared), settings.headroom_on(line, &qos.chip));
             let key = [settings.lossless.0.into(), line.speed.0, line.length.0.to_bits(), xoff.0, headroom.0];
             let kind = kinds.entry(key).or_insert_with(|| LosslessPorts {
                 ports: 0,

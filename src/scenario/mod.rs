@@ -69,7 +69,11 @@ pub struct Options {
 
 /// Reads a lab file and checks all of it, its tests included.
 pub fn load(source: &Source, running: Option<&Plan>) -> Result<Plan> {
-    let checked = Plan::new(&source.parse()?, running).and_then(|plan| {
+    let spec = source.parse()?;
+    let checked = Plan::new(&spec, running).and_then(|mut plan| {
+        crate::dialect::eos::apply_startup_configs(&mut plan, &spec, source)?;
+        plan.negotiate();
+        plan.warnings.extend(crate::lab::qos::warnings(&plan));
         crate::traffic::roce::Settings::resolve(&[&plan.roce]).map_err(|error| error.at(&["roce"]))?;
         plan.tests.keys().try_for_each(|name| Scenario::new(&plan, name.as_str(), &Options::default()).map(drop))?;
         Ok(plan)

@@ -43,6 +43,7 @@ impl Lab {
         self.move_to(&source, &plan, Wiring::planned(&plan), Some(BTreeMap::new()), reporter).await?;
         drop(changing);
         self.converge(deadline, reporter).await?;
+        self.settle_dcbx().await;
         self.update(|state| state.is_up = true);
         eprintln!("{} is up", plan.name);
         self.status().await
@@ -94,6 +95,7 @@ impl Lab {
         self.converge(started + timeout.as_duration(), reporter)
             .await
             .map_err(|error| error.prefixed("the file is applied"))?;
+        self.settle_dcbx().await;
         applied.converged_wall_seconds = Some(started.elapsed().as_secs_f64());
         Ok(applied)
     }
@@ -116,7 +118,11 @@ impl Lab {
         let built = self.build_nodes(plan, &wiring, printed, reporter).await;
         built.map_err(|error| if error.path.is_empty() { error } else { source.locate(error) })?;
         self.engine.set_slowdown(plan.slowdown);
-        self.update_agents(|state| (state.plan, state.source) = (plan.clone(), source.clone()));
+        self.update_agents(|state| {
+            (state.plan, state.source) = (plan.clone(), source.clone());
+            state.take_offers();
+        });
+        self.describe_nodes();
         self.set_agents(plan.qos.is_some()).await?;
         reporter.report("plugging cables", 0.0)?;
         self.rewire(wiring).await
@@ -153,8 +159,12 @@ impl Lab {
             None => Arc::new(LiveNode::create(self, node).await?),
         };
         self.update(|state| drop(Arc::make_mut(&mut state.nodes).insert(node.id, live.clone())));
-        live.neighbours.describe(plan, node);
-        live.equipment.lock().await.change_to(&Equipment::of(plan, node), &live.netlink, &self.panel).await?;
+
+        live.equipment
+            .lock()
+            .await
+            .change_to(&Equipment::of(plan, node, self.classes), &live.netlink, &self.panel)
+            .await?;
         live.routing.lock().await.follow(config, edits).await
     }
 
@@ -202,7 +212,7 @@ fn in_node(error: crate::error::Error, node: &Node) -> crate::error::Error {
     if error.path.is_empty() { error } else { error.at(&["nodes", node.name.as_str()]) }
 }
 
-async fn hand_edits(state: &State) -> Vec<HandEdit> {
+pub async fn hand_edits(state: &State) -> Vec<HandEdit> {
     let of_node = async |live: &Arc<LiveNode>| {
         let edits = live.routing.lock().await.hand_edits().await;
         edits.into_iter().map(|lines| HandEdit { node: live.folder.name.to_string(), lines }).collect::<Vec<_>>()

@@ -27,11 +27,14 @@ impl Lab {
         let ports = port_states(&state).await?;
         let heard = roll_call(&state, &ports).await;
 
+        self.exchange_dcbx();
+        let state = self.state();
         let mut differences = faults(&state);
         differences.extend(cables(&state, &ports, &heard));
         differences.extend(join_all(state.plan.switches().map(|switch| routing(&state, switch))).await.concat());
         differences.extend(mtus(&state, &ports));
         differences.extend(lossy_hops(&state));
+        differences.extend(dcbx_mismatches(&state));
         Ok(Inspection {
             schema: SCHEMA,
             lab: state.plan.name.to_string(),
@@ -155,6 +158,21 @@ fn lossy_hops(State { plan, wiring, .. }: &State) -> Vec<Difference> {
         )
     };
     gaps.into_iter().map(difference).collect()
+}
+
+fn dcbx_mismatches(State { plan, .. }: &State) -> Vec<Difference> {
+    let settings = qos::resolve_all(plan, &Default::default());
+    let mismatch = |(id, port): (PortId, &crate::lab::Port)| {
+        let own = settings[&id.node].port(id.port);
+        let theirs = port.offer.as_ref()?.dcbx.pfc.filter(|theirs| own.dcbx && *theirs != own.lossless)?;
+        Some(Difference::new(
+            Kind::Dcbx,
+            plan.label(id),
+            format!("PFC on {} at both ends", own.lossless),
+            format!("the neighbour has PFC on {theirs}"),
+        ))
+    };
+    plan.ports().filter_map(mismatch).collect()
 }
 
 fn mtus(state: &State, ports: &HashMap<PortId, PortState>) -> Vec<Difference> {

@@ -116,6 +116,17 @@ impl Daemons {
         Err(error!("FRR rejects `{}`: {}", line.trim(), reason.trim()).at(&[format!("+{number}")]))
     }
 
+    /// Puts a `show` command to vtysh.
+    pub async fn ask(&self, question: &str) -> Result<String> {
+        let mut command = std::process::Command::new("vtysh");
+        self.folder.view(self.namespace.clone()).apply_to(command.args(["--command", question]).stdin(Stdio::null()));
+        let answer =
+            tokio::time::timeout(Duration::from_secs(10), Command::from(command).kill_on_drop(true).output()).await;
+        let output = answer.context("get an answer from FRR")?.context("run vtysh")?;
+        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        if output.status.success() { Ok(said) } else { Err(Error::new(said.trim())) }
+    }
+
     pub async fn vty(&self, daemon: Daemon) -> Result<Vty> {
         Vty::connect(&self.folder.frr_sockets(), daemon).await
     }

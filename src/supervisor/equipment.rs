@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 
 use crate::error::Result;
+use crate::kernel::classes::Classes;
 use crate::kernel::ifindex;
 use crate::kernel::links::Netlink;
 use crate::kernel::panel::Panel;
@@ -16,7 +17,8 @@ use crate::wire::Mac;
 /// An item depends only on kinds above it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Item {
-    Port(PortId),
+    Port { id: PortId, queues: u32 },
+    Classes { device: u32, kind: Classes },
     Mtu { device: u32, mtu: u16 },
     Vrf(Tenant),
     Bridge(u32),
@@ -31,12 +33,14 @@ enum Item {
 pub struct Equipment(BTreeSet<Item>);
 
 impl Equipment {
-    pub fn of(plan: &Plan, node: &Node) -> Self {
+    pub fn of(plan: &Plan, node: &Node, classes: Option<Classes>) -> Self {
+        let queues = if classes == Some(Classes::Mqprio) { 8 } else { 1 };
         let mut wanted = Self::default();
         wanted.address(ifindex::LOOPBACK, &plan.loopbacks(node));
         for (id, port) in node.ports() {
             let device = ifindex::of_port(id.port);
-            wanted.0.extend([Item::Port(id), Item::Mtu { device, mtu: port.mtu }]);
+            wanted.0.extend([Item::Port { id, queues }, Item::Mtu { device, mtu: port.mtu }]);
+            wanted.0.extend(classes.filter(|_| plan.qos.is_some()).map(|kind| Item::Classes { device, kind }));
             wanted.address(device, &port.addresses);
             let segment = port.segment.filter(|_| port.usage == PortUse::Bridged).map(|index| &plan.segments[index]);
             wanted
@@ -96,8 +100,9 @@ impl Equipment {
 impl Item {
     async fn add(&self, netlink: &Netlink, panel: &Panel) -> Result<()> {
         match self {
-            Self::Port(id) => {
-                netlink.add_port(*id, &panel.namespace).await?;
+            Self::Classes { device, kind } => netlink.add_classes(*device, *kind).await,
+            Self::Port { id, queues } => {
+                netlink.add_port(*id, &panel.namespace, *queues).await?;
                 panel.adopt(*id).await
             }
             Self::Mtu { device, mtu } => netlink.set_mtu(*device, *mtu).await,
@@ -113,7 +118,8 @@ impl Item {
 
     async fn remove(&self, netlink: &Netlink) -> Result<()> {
         match self {
-            Self::Port(id) => netlink.remove_device(ifindex::of_port(id.port)).await,
+            Self::Classes { device, .. } => netlink.remove_classes(*device).await,
+            Self::Port { id, .. } => netlink.remove_device(ifindex::of_port(id.port)).await,
             Self::Mtu { .. } | Self::Mac { .. } => Ok(()),
             Self::Vrf(tenant) => netlink.remove_device(ifindex::of_vrf(tenant.number)).await,
             Self::Bridge(number) => netlink.remove_device(ifindex::of_bridge(*number)).await,

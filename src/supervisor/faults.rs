@@ -27,6 +27,7 @@ impl Lab {
             self.converge(last_step + timeout.as_duration(), reporter)
                 .await
                 .map_err(|error| error.prefixed("the change is made"))?;
+            self.settle_dcbx().await;
         }
         Ok(Changed {
             schema: SCHEMA,

@@ -28,6 +28,9 @@ pub struct Lab {
     pub timeline: Arc<Timeline>,
     pub engine: Arc<Engine>,
     pub queueing: OnceCell<QueueMethod>,
+    pub classes: Option<crate::kernel::classes::Classes>,
+    /// Rung when a port has heard other DCBX settings than before.
+    pub dcbx_news: Arc<tokio::sync::Notify>,
     /// Held while the lab is changed, so that changes take turns.
     pub changing: tokio::sync::Mutex<()>,
     /// Held while a test runs. Taken before `changing`.
@@ -76,12 +79,15 @@ impl Lab {
             folder,
             panel,
             queueing: OnceCell::new(),
+            classes: crate::kernel::features::probe_classes().await?,
+            dcbx_news: Arc::default(),
             changing: tokio::sync::Mutex::default(),
             testing: tokio::sync::Mutex::default(),
             state: Mutex::default(),
         });
         lab.watch_carriers()?;
         tokio::spawn(lab.clone().watch_pauses());
+        tokio::spawn(lab.clone().follow_dcbx());
         Ok(lab)
     }
 

@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::io::unix::AsyncFd;
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 use crate::kernel::frames::FrameSocket;
 use crate::kernel::inbox::Inbox;
 use crate::kernel::{Namespace, ifindex};
+use crate::lab::qos::{NodeQos, Offer, Overrides};
 use crate::lab::{Node, Plan, PortNo};
 use crate::wire::lldp::{self, Advertisement};
 
@@ -26,8 +28,7 @@ pub struct Heard {
     pub said: Advertisement,
 }
 
-#[derive(Default)]
-pub struct Neighbours(Mutex<Inner>);
+pub struct Neighbours(Mutex<Inner>, Arc<Notify>);
 
 #[derive(Default)]
 struct Inner {
@@ -40,9 +41,9 @@ struct Inner {
 }
 
 impl Neighbours {
-    pub fn listen(namespace: &Namespace) -> io::Result<Arc<Self>> {
+    pub fn listen(namespace: &Namespace, dcbx_news: Arc<Notify>) -> io::Result<Arc<Self>> {
         let socket = Arc::new(namespace.run(|| FrameSocket::open(lldp::ETHER_TYPE))?.into_async()?);
-        let neighbours = Arc::new(Self::default());
+        let neighbours = Arc::new(Self(Mutex::default(), dcbx_news));
         let mut inner = neighbours.0.lock();
         (inner.socket, inner.task) = (Some(socket.clone()), Some(tokio::spawn(neighbours.clone().serve(socket))));
         drop(inner);
@@ -50,26 +51,39 @@ impl Neighbours {
     }
 
     async fn serve(self: Arc<Self>, socket: Arc<AsyncFd<FrameSocket>>) {
-        thread_local!(static INBOX: RefCell<Inbox> = RefCell::default());
         let mut ticks = tokio::time::interval(INTERVAL);
         loop {
             tokio::select! {
                 _ = ticks.tick() => self.announce_everywhere(),
                 Ok(mut ready) = socket.readable() => {
                     ready.clear_ready();
-                    INBOX.with_borrow_mut(|inbox| socket.get_ref().receive(inbox, |frame| self.hear(frame.device, frame.bytes)));
+                    self.read_socket();
                 }
             }
         }
     }
 
-    fn hear(&self, device: u32, frame: &[u8]) {
-        let Some(port) = ifindex::port_of(device) else { return };
+    /// Afterwards, every frame that had arrived has been heard.
+    pub fn read_socket(&self) {
+        thread_local!(static INBOX: RefCell<Inbox> = RefCell::default());
         let mut inner = self.0.lock();
+        if let Some(socket) = inner.socket.clone() {
+            INBOX.with_borrow_mut(|inbox| {
+                socket.get_ref().receive(inbox, |frame| self.hear(&mut inner, frame.device, frame.bytes))
+            });
+        }
+    }
+
+    fn hear(&self, inner: &mut Inner, device: u32, frame: &[u8]) {
+        let Some(port) = ifindex::port_of(device) else { return };
         let Ok(said) = Advertisement::parse(frame) else { return *inner.malformed.entry(port).or_default() += 1 };
         let known = inner.heard.entry(port).or_default();
         let same = known.iter().position(|old| (&old.said.chassis, &old.said.port) == (&said.chassis, &said.port));
         let is_new = same.is_none() && said.seconds_to_live > 0;
+        let before = same.and_then(|at| known[at].said.dcbx.as_ref());
+        if before != said.dcbx.as_ref().filter(|_| said.seconds_to_live > 0) {
+            self.1.notify_one();
+        }
         if let Some(stale) = same.or((known.len() == MOST_PER_PORT).then_some(0)) {
             known.remove(stale);
         }
@@ -79,13 +93,15 @@ impl Neighbours {
         }
     }
 
-    /// Takes over the node's present name, address and ports.
+    /// Takes over the node's present name, address, ports and settings, and tells the neighbours what has changed.
     pub fn describe(&self, plan: &Plan, node: &Node) {
         let address = plan.address_of(node, false).and_then(|address| match address {
             std::net::IpAddr::V4(address) => Some(address),
             std::net::IpAddr::V6(_) => None,
         });
+        let settings = NodeQos::resolve(plan, node, &Overrides::default());
         let advertisement = |port: PortNo| Advertisement {
+            dcbx: settings.port(port).advertised().filter(|_| plan.qos.is_some()),
             source: node.id.port(port).mac(),
             chassis: Advertisement::chassis_of(node.id.port(PortNo(0)).mac()),
             port: port.to_string(),
@@ -93,7 +109,13 @@ impl Neighbours {
             system_name: node.name.to_string(),
             address,
         };
-        self.0.lock().own = node.ports.keys().map(|port| (*port, advertisement(*port))).collect();
+        let mut inner = self.0.lock();
+        let before =
+            std::mem::replace(&mut inner.own, node.ports.keys().map(|port| (*port, advertisement(*port))).collect());
+        before
+            .iter()
+            .filter(|(port, old)| inner.own.get(port) != Some(old))
+            .for_each(|(port, _)| inner.announce(*port));
     }
 
     pub fn announce(&self, port: PortNo) {
@@ -107,6 +129,16 @@ impl Neighbours {
 
     pub fn forget(&self, port: PortNo) {
         self.0.lock().heard.remove(&port);
+        self.1.notify_one();
+    }
+
+    /// Where several speak on one cable, such as a user's lldpd beside an agent, one that is not willing counts.
+    pub fn offer_on(&self, port: PortNo) -> Option<Offer> {
+        let offers = self
+            .on(port)
+            .into_iter()
+            .filter_map(|heard| Some(Offer { source: heard.said.source, dcbx: heard.said.dcbx? }));
+        offers.max_by_key(|offer| !offer.dcbx.is_willing)
     }
 
     pub fn on(&self, port: PortNo) -> Vec<Heard> {

@@ -31,6 +31,7 @@ impl LiveNode {
     pub async fn create(lab: &Lab, node: &Node) -> Result<Self> {
         let (folder, frr, timeline) = (lab.folder.node(&node.name), lab.frr.clone(), lab.timeline.clone());
         let (forwards, hash_seed) = (node.is_switch(), u32::from(node.id.0) + 1);
+        let dcbx_news = lab.dcbx_news.clone();
         let made = blocking(move || {
             let namespace = Arc::new(Namespace::create().context("create a network namespace")?);
             folder.create(&namespace)?;
@@ -39,7 +40,7 @@ impl LiveNode {
             Ok(Self {
                 solicitor: prepared.context("prepare a namespace")?,
                 netlink: Netlink::open(&namespace)?,
-                neighbours: Neighbours::listen(&namespace).context("open an LLDP socket")?,
+                neighbours: Neighbours::listen(&namespace, dcbx_news).context("open an LLDP socket")?,
                 routing: Routing::new(daemons.clone()).into(),
                 equipment: Default::default(),
                 chains: Default::default(),

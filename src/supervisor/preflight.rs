@@ -14,7 +14,7 @@ pub fn require_root() -> Result<()> {
     }
 }
 
-pub fn probe(trial: impl Future<Output = Result<()>>) -> Result<()> {
+pub fn probe<T>(trial: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().context("start a runtime")?;
     runtime.block_on(trial)
 }

@@ -31,6 +31,7 @@ impl Lab {
             supervisor_pid: std::process::id(),
             routing: plan.routing,
             queueing: self.queueing.get().filter(|_| state.has_agents).map(ToString::to_string),
+            classes: self.classes.filter(|_| plan.qos.is_some()).map(|classes| classes.to_string()),
             slowdown: plan.slowdown,
             slipped_wall_seconds: self.engine.slipped().as_secs_f64(),
             nodes: plan.nodes.values().map(|node| self.node_status(&state, node)).collect(),

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use super::dcbx::{self, Dcbx};
 use super::{Mac, Malformed, field};
 
 pub const ETHER_TYPE: u16 = 0x88cc;
@@ -15,6 +16,7 @@ const TIME_TO_LIVE: u8 = 3;
 const SYSTEM_NAME: u8 = 5;
 const MANAGEMENT_ADDRESS: u8 = 8;
 
+const ORGANISATIONAL: u8 = 127;
 const CHASSIS_BY_MAC: u8 = 4;
 const PORT_BY_MAC: u8 = 3;
 const PORT_BY_NAME: u8 = 5;
@@ -30,6 +32,7 @@ pub struct Advertisement {
     pub seconds_to_live: u16,
     pub system_name: String,
     pub address: Option<Ipv4Addr>,
+    pub dcbx: Option<Dcbx>,
 }
 
 impl Advertisement {
@@ -52,6 +55,7 @@ impl Advertisement {
             const UNKNOWN_INTERFACE: [u8; 6] = [1, 0, 0, 0, 0, 0];
             add(MANAGEMENT_ADDRESS, &[&IPV4_ADDRESS, &address.octets(), &UNKNOWN_INTERFACE]);
         }
+        self.dcbx.iter().flat_map(Dcbx::emit).for_each(|tlv| add(ORGANISATIONAL, &[&dcbx::OUI, &tlv]));
         add(END, &[]);
         frame.resize(frame.len().max(60), 0);
         frame
@@ -69,6 +73,7 @@ impl Advertisement {
         Ok(Self {
             source: Mac(field(frame, 6)?),
             chassis: chassis.to_vec(),
+            dcbx: Dcbx::parse(optional(ORGANISATIONAL).filter_map(|value| value.strip_prefix(&dcbx::OUI)))?,
             port: if *subtype == PORT_BY_MAC { Mac(field(port, 0)?).to_string() } else { text(port) },
             seconds_to_live: u16::from_be_bytes(field(seconds, 0)?),
             system_name: optional(SYSTEM_NAME).map(text).next().unwrap_or_default(),

@@ -1,6 +1,7 @@
 //! Frames as bytes. No parser here panics, whatever it is given.
 
 pub mod datagram;
+pub mod dcbx;
 pub mod ip;
 pub mod lldp;
 pub mod pfc;

@@ -13,8 +13,8 @@ fn passes_its_tests(name: &str) -> (Lab, Vec<serde_json::Value>) {
 
 #[test]
 fn every_lab_passes_its_own_tests() {
-    // The 4x12 lab has a test of its own below.
-    for name in bundled_in("").iter().filter(|name| *name != "evpn-4x12") {
+    // These two have tests of their own.
+    for name in bundled_in("").iter().filter(|name| !["evpn-4x12", "pfc-by-hand"].contains(&name.as_str())) {
         passes_its_tests(name);
     }
 }

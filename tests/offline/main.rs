@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod export;
 mod findings;
 mod sim;
 mod validate;

@@ -258,6 +258,18 @@ impl Lab {
         Run::of(self.command(&format!("exec {node} -- sh -c")).arg(script))
     }
 
+    /// Pipes lines into the switch command line.
+    pub fn cli(&self, nodes: &str, lines: &str) -> Run {
+        let path = self.file.scratch("typed");
+        std::fs::write(&path, lines).unwrap();
+        Run::of(self.command(&format!("cli {nodes}")).stdin(std::fs::File::open(path).unwrap()))
+    }
+
+    #[track_caller]
+    pub fn show(&self, node: &str, what: &str) -> Value {
+        self.cli(node, &format!("show {what} | json")).exits(0).json()
+    }
+
     pub fn pings(&self, from: &str, to: &str) -> bool {
         self.run(&format!("exec {from} -- ping -c 1 -W 1 {to}")).status == 0
     }

@@ -64,7 +64,8 @@ impl Endpoints {
     /// Returns the packet's fingerprint.
     pub fn send(&mut self, from: PortId, packet: &Packet) -> u32 {
         let destination = payloads::write(self.run, &self.streams[packet.stream.index()], packet, &mut self.scratch);
-        if let Some(socket) = self.senders.get(&(from, destination.is_ipv6())) {
+        if let Some(socket) = self.senders.get_mut(&(from, destination.is_ipv6())) {
+            socket.set_class((packet.kind != crate::model::Kind::Probe).then_some(packet.priority));
             // A packet that the host's kernel refuses never arrives, and is booked then.
             socket.send(destination.ip(), &self.scratch).ok();
         }

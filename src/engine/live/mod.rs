@@ -254,11 +254,7 @@ impl Plane for LivePlane {
         if !packet.kind.is_made_by_a_kernel() && packet.ingress == PortNo(0) {
             packet.fingerprint = self.endpoints.send(from, packet);
         } else {
-            self.give_verdict(
-                from,
-                packet,
-                if packet.is_newly_marked { Verdict::Marked(ruleset::MARK_CONGESTED) } else { Verdict::Accept },
-            );
+            self.transmit_unwatched(from, packet);
         }
         if !packet.kind.is_made_by_a_kernel() || !self.is_host(to.node) {
             self.sightings.expect_packet(to, packet.fingerprint);
@@ -266,7 +262,11 @@ impl Plane for LivePlane {
     }
 
     fn transmit_unwatched(&mut self, from: PortId, packet: &Packet) {
-        self.give_verdict(from, packet, Verdict::Accept);
+        let accept = Verdict::Accept {
+            priority: packet.priority,
+            mark: packet.is_newly_marked.then_some(ruleset::MARK_CONGESTED),
+        };
+        self.give_verdict(from, packet, if packet.kind == Kind::Probe { Verdict::Pass } else { accept });
     }
 
     fn discard(&mut self, egress: PortId, packet: &Packet) {
@@ -285,6 +285,9 @@ impl Plane for LivePlane {
         if !self.sightings.has_seen_packet(at, packet.fingerprint) && !ends_here {
             self.read_queue(from.node);
             self.barrier.wait();
+            self.look_for_packets(at.node);
+        }
+        if !self.sightings.has_seen_packet(at, packet.fingerprint) && !ends_here && self.barrier.wait_for_other_cpus() {
             self.look_for_packets(at.node);
         }
         match self.sightings.take_packet(at, packet.fingerprint) {

@@ -18,15 +18,21 @@ pub fn check(plan: &Plan, overrides: &Overrides) -> Result<()> {
     for (name, spec) in overrides.test.iter().flat_map(|test| test.nodes.iter()) {
         check_test_node(plan, name.as_str(), spec).map_err(|e| e.at(&[TEST, "nodes", name.as_str()]))?;
     }
-    for node in plan.nodes.values() {
-        for port in std::iter::once(None).chain(node.ports.keys().copied().map(Some)) {
-            for layer in layers(plan, node, port, overrides).iter().filter(|l| l.is_for_a_port == port.is_some()) {
-                check_layer(layer).map_err(|e| e.at(&layer.path))?;
-            }
-        }
-        check_node(plan, node, overrides)?;
-    }
-    Ok(())
+    plan.nodes.values().try_for_each(|node| check_settings_of(plan, node, overrides))
+}
+
+pub fn check_settings_of(plan: &Plan, node: &Node, overrides: &Overrides) -> Result<()> {
+    let profiles = node.profiles.iter().map(|(name, spec)| Layer {
+        spec,
+        path: ["nodes", node.name.as_str(), "profiles", name.as_str()].map(String::from).into(),
+        is_for_a_port: true,
+    });
+    let places = std::iter::once(None).chain(node.ports.keys().copied().map(Some));
+    let written = places.flat_map(|port| {
+        layers(plan, node, port, overrides).into_iter().filter(move |layer| layer.is_for_a_port == port.is_some())
+    });
+    profiles.chain(written).try_for_each(|layer| check_layer(&layer).map_err(|e| e.at(&layer.path)))?;
+    check_node(plan, node, overrides)
 }
 
 pub const TEST: &str = "<test>";
@@ -58,10 +64,11 @@ fn layers<'a>(plan: &'a Plan, node: &'a Node, port: Option<PortNo>, overrides: &
     candidates.into_iter().filter_map(layer).collect()
 }
 
-fn check_layer(Layer { spec, is_for_a_port, .. }: &Layer) -> Result<()> {
+fn check_layer(Layer { spec, is_for_a_port, path }: &Layer) -> Result<()> {
     let chip_keys = [
         ("buffer", spec.buffer.is_some()),
         ("cell", spec.cell.is_some()),
+        ("pfc_all_off", spec.pfc_all_off.is_some()),
         ("headroom_pool", spec.headroom_pool.is_some()),
         ("latency", spec.latency.is_some()),
     ];
@@ -73,9 +80,14 @@ fn check_layer(Layer { spec, is_for_a_port, .. }: &Layer) -> Result<()> {
     let too_large = |size: Option<Bytes>| size > Some(Bytes(1_000_000_000_000));
     let watchdog = spec.watchdog.and_then(|given| given.0);
     let mut timers =
-        watchdog.iter().flat_map(|watchdog| [watchdog.detect, watchdog.restore]).chain(watchdog.and_then(|w| w.poll));
+        watchdog.iter().flat_map(|given| [given.detect, given.restore, given.poll.and_then(|poll| poll.0)]).flatten();
     let ramps = || spec.ecn.values().filter_map(|ecn| ecn.0);
     let rules = [
+        (
+            "dcbx",
+            path[0] == TEST && (spec.dcbx.is_some() || spec.willing.is_some()),
+            "is settled before a test, which cannot change it",
+        ),
         ("ecn", ramps().any(|ecn| ecn.min > ecn.max), "has its `min` above its `max`"),
         (
             "ecn",
@@ -150,12 +162,12 @@ pub fn warnings(plan: &Plan) -> Vec<String> {
     let mut found = indexmap::IndexMap::new();
     for switch in plan.switches() {
         let settings = NodeQos::resolve(plan, switch, &Overrides::default());
-        let shared = settings.chip.buffer - settings.set_aside(|port| switch.ports[&port].planned_line());
+        let shared = settings.shared_size(switch);
         for (number, qos) in settings.ports.iter().filter(|(_, qos)| !qos.lossless.is_empty()) {
             let mut warn = |kind: &'static str, text: String| {
                 found.entry(kind).or_insert_with(|| format!("{}: {text}", plan.label(switch.id.port(*number))));
             };
-            let (xoff, line) = (qos.reserved + qos.xoff.level_alone(shared), switch.ports[number].planned_line());
+            let (xoff, line) = (qos.xoff_alone(shared), switch.ports[number].planned_line());
             if let Some(ecn) =
                 qos.lossless.iter().filter_map(|priority| qos.ecn[priority.index()]).find(|ecn| ecn.min >= xoff)
             {

@@ -1,16 +1,18 @@
 //! QoS as the agents use it: the layers of a lab file folded into one value per node and per port.
 
 mod check;
+mod dcbx;
 mod gaps;
 mod headroom;
 
 use std::sync::Arc;
 
-pub use check::{TEST, check, warnings};
+pub use check::{TEST, check, check_settings_of, warnings};
+pub use dcbx::Offer;
 pub use gaps::{Gap, gaps};
 pub use headroom::required_headroom;
 
-use super::spec::{Ecn, NodeSpec, QosSpec, Schedule, TestSpec, Watchdog};
+use super::spec::{DcbxMode, Ecn, NodeSpec, QosSpec, Schedule, TestSpec, Trust, Watchdog};
 use super::{Node, Plan, Port, PortNo};
 use crate::units::{BitRate, Bytes, Dscp, Metres, Priority, PrioritySet, Quanta, Ratio, Time};
 
@@ -53,7 +55,18 @@ pub struct ChipQos {
 #[derive(Debug, Clone, PartialEq)]
 pub struct PortQos {
     pub classes: [Priority; 64],
+    pub trust: Trust,
+    /// Of every packet, unless DSCP is trusted.
+    pub default_priority: Priority,
+    pub pfc: bool,
+    pub pfc_all_off: bool,
+    pub no_drop: PrioritySet,
+    /// What the three above come to.
     pub lossless: PrioritySet,
+    pub dcbx: bool,
+    pub willing: bool,
+    pub has_watchdog: bool,
+    pub watchdog_settings: Watchdog,
     pub schedule: [Schedule; 8],
     pub ecn: [Option<Ecn>; 8],
     pub watchdog: Option<Watchdog>,
@@ -77,10 +90,19 @@ impl Default for PortQos {
         Self {
             classes: std::array::from_fn(|dscp| Dscp::from_bits(dscp as u8).class_selector()),
             lossless: PrioritySet::EMPTY,
+            trust: Trust::Dscp,
+            default_priority: Priority::default(),
+            pfc: false,
+            pfc_all_off: false,
+            no_drop: PrioritySet::EMPTY,
+            dcbx: false,
+            willing: false,
+            has_watchdog: false,
+            watchdog_settings: Watchdog::default(),
             ecn: [None; 8],
             watchdog: None,
             // Routing protocols use priority 6, which must not wait behind data.
-            schedule: std::array::from_fn(|queue| if queue >= 6 { Schedule::Strict } else { Schedule::Weight(10) }),
+            schedule: std::array::from_fn(|queue| if queue >= 6 { Schedule::Strict } else { Schedule::USUAL }),
             xoff: Threshold::Dynamic(Ratio(1.0 / 64.0)),
             xon: None,
             headroom: None,
@@ -102,14 +124,53 @@ impl ChipQos {
 }
 
 impl PortQos {
+    /// A NIC is willing to learn from its switch, which says nothing until told to.
+    pub fn factory(node: &Node) -> Self {
+        Self { dcbx: !node.is_switch(), willing: !node.is_switch(), ..Self::default() }
+    }
+
+    /// What the node's ports start from.
+    pub fn of_node(plan: &Plan, node: &Node) -> Self {
+        Self::factory(node).with(plan.qos.iter().chain([&node.qos]))
+    }
+
+    /// As configured, without what the port has learnt or a test has changed.
+    pub fn of_port(plan: &Plan, node: &Node, port: &Port) -> Self {
+        Self::of_node(plan, node).with(node.profile_of(port).into_iter().chain([&port.qos]))
+    }
+
+    pub fn with<'a>(mut self, layers: impl IntoIterator<Item = &'a QosSpec>) -> Self {
+        layers.into_iter().for_each(|layer| self.overlay(layer));
+        self.derive();
+        self
+    }
+
+    fn derive(&mut self) {
+        self.lossless = if self.pfc && !self.pfc_all_off { self.no_drop } else { PrioritySet::EMPTY };
+        self.watchdog = self.has_watchdog.then_some(self.watchdog_settings);
+    }
+
     fn overlay(&mut self, layer: &QosSpec) {
         let threshold =
             |fixed: Option<Bytes>, alpha: Option<Ratio>| fixed.map(Threshold::Fixed).or(alpha.map(Threshold::Dynamic));
         layer.dscp.iter().for_each(|(dscp, priority)| self.classes[dscp.index()] = *priority);
         layer.schedule.iter().for_each(|(priority, schedule)| self.schedule[priority.index()] = *schedule);
-        self.lossless = layer.lossless.as_ref().map_or(self.lossless, |listed| listed.0.iter().copied().collect());
+        if let Some(listed) = &layer.lossless {
+            self.no_drop = listed.0.iter().copied().collect();
+            self.pfc |= !listed.0.is_empty();
+        }
+        layer.no_drop.iter().for_each(|(priority, member)| self.no_drop.set(*priority, *member));
+        self.pfc = layer.pfc.unwrap_or(self.pfc);
+        self.pfc_all_off = layer.pfc_all_off.unwrap_or(self.pfc_all_off);
+        self.trust = layer.trust.unwrap_or(self.trust);
+        self.default_priority = layer.default_priority.unwrap_or(self.default_priority);
+        self.dcbx = layer.dcbx.map_or(self.dcbx, |mode| mode == DcbxMode::Ieee);
+        self.willing = layer.willing.unwrap_or(self.willing);
         layer.ecn.iter().for_each(|(priority, ecn)| self.ecn[priority.index()] = ecn.0);
-        self.watchdog = layer.watchdog.map_or(self.watchdog, |given| given.0);
+        if let Some(given) = layer.watchdog {
+            self.has_watchdog = given.0.is_some_and(|given| given.enabled != Some(false));
+            self.watchdog_settings = given.0.unwrap_or_default().over(self.watchdog_settings);
+        }
         self.xoff = threshold(layer.xoff, layer.alpha).unwrap_or(self.xoff);
         self.xon = layer.xon.map_or(self.xon, |given| given.0);
         self.headroom = layer.headroom.map_or(self.headroom, |given| given.0);
@@ -120,7 +181,12 @@ impl PortQos {
     }
 
     pub fn classify(&self, dscp: Dscp) -> Priority {
-        self.classes[dscp.index()]
+        if self.trust == Trust::Dscp { self.classes[dscp.index()] } else { self.default_priority }
+    }
+
+    /// Where a priority group pauses when nothing else uses the `shared` buffer.
+    pub fn xoff_alone(&self, shared: Bytes) -> Bytes {
+        self.reserved + self.xoff.level_alone(shared)
     }
 
     /// The first DSCP that is lossless here, preferring one that the lab maps by name.
@@ -167,7 +233,7 @@ pub fn resolve_all(plan: &Plan, overrides: &Overrides) -> LabQos {
 }
 
 impl NodeQos {
-    /// Later layers win: the lab, the node, the port, then the same three of the test.
+    /// Later layers win: the lab, the node, the profile, the port, what DCBX has taught it, and then the test's.
     pub fn resolve(plan: &Plan, node: &Node, overrides: &Overrides) -> Self {
         let of_test = overrides.of_node(node);
         let lab_layers = [plan.qos.as_ref(), Some(&node.qos)];
@@ -176,14 +242,15 @@ impl NodeQos {
         lab_layers.iter().chain(&test_layers).flatten().for_each(|layer| chip.overlay(layer));
 
         let mut ports: Vec<(PortNo, Arc<PortQos>)> = Vec::with_capacity(node.ports.len());
+        let base = PortQos::of_node(plan, node);
         for (number, port) in &node.ports {
             let of_test_port = of_test.and_then(|node| node.ports.get(number)?.qos.as_ref());
-            let layers = lab_layers.into_iter().chain([Some(&port.qos)]).chain(test_layers).chain([of_test_port]);
-            let mut qos = PortQos::default();
-            layers.flatten().for_each(|layer| qos.overlay(layer));
+            let mut qos = base.clone().with(node.profile_of(port).into_iter().chain([&port.qos]));
+            port.offer.iter().for_each(|offer| qos.adopt(node.id.port(*number).mac(), offer));
+            qos = qos.with(test_layers.into_iter().chain([of_test_port]).flatten());
             match &overrides.pfc {
                 Some(PfcOverride::Off) => qos.lossless = PrioritySet::EMPTY,
-                Some(PfcOverride::On(used)) => used.iter().for_each(|d| qos.lossless.set(qos.classes[d.index()], true)),
+                Some(PfcOverride::On(used)) => used.iter().for_each(|d| qos.lossless.set(qos.classify(*d), true)),
                 None => {}
             }
             let shared = ports.last().map(|(_, last)| last.clone()).filter(|last| **last == qos);
@@ -195,6 +262,11 @@ impl NodeQos {
     pub fn port(&self, number: PortNo) -> &Arc<PortQos> {
         let at = self.ports.partition_point(|(port, _)| *port < number);
         &self.ports[at].1
+    }
+
+    /// What the node's ports share, with their planned cables.
+    pub fn shared_size(&self, node: &Node) -> Bytes {
+        self.chip.buffer - self.set_aside(|port| node.ports[&port].planned_line())
     }
 
     /// The memory kept back for headroom and reservations, given each port's cable.
@@ -213,6 +285,16 @@ pub struct Line {
     pub speed: BitRate,
     pub length: Metres,
     pub mtu: u16,
+}
+
+impl Node {
+    pub fn profile_of(&self, port: &Port) -> Option<&QosSpec> {
+        self.profiles.get(port.profile.as_ref()?)
+    }
+
+    fn layers(&self) -> impl Iterator<Item = &QosSpec> {
+        [&self.qos].into_iter().chain(self.profiles.values()).chain(self.ports.values().map(|port| &port.qos))
+    }
 }
 
 impl Port {

@@ -137,6 +137,18 @@ impl<K: Hash + Eq, V> std::ops::Deref for UniqueMap<K, V> {
     }
 }
 
+impl<K: Hash + Eq, V> std::ops::DerefMut for UniqueMap<K, V> {
+    fn deref_mut(&mut self) -> &mut IndexMap<K, V> {
+        &mut self.0
+    }
+}
+
+impl<K: Hash + Eq, V> FromIterator<(K, V)> for UniqueMap<K, V> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        Self(entries.into_iter().collect())
+    }
+}
+
 /// Refuses a repeated key while it is being read, so that the error has the key's own line.
 struct NewKey<'a, K, V>(&'a IndexMap<K, V>);
 
@@ -252,6 +264,15 @@ pub(super) use with_shorthand;
 /// A block of keys, or `on` for its defaults, or `off`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Switchable<T>(pub Option<T>);
+
+impl<T: Serialize + Default + PartialEq> Serialize for Switchable<T> {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match &self.0 {
+            Some(block) if *block != T::default() => block.serialize(out),
+            other => out.serialize_bool(other.is_some()),
+        }
+    }
+}
 
 impl<T: de::DeserializeOwned + Default> Shorthand for Switchable<T> {
     const EXPECTING: &'static str = "`on`, `off`, or a block of keys";

@@ -11,8 +11,8 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 pub(crate) use forms::keywords;
-pub use forms::{Auto, OneOrMany, UniqueMap};
-pub use qos::{Ecn, QosSpec, Schedule, Watchdog, WatchdogAction};
+pub use forms::{Auto, OneOrMany, Switchable, UniqueMap};
+pub use qos::{DcbxMode, Ecn, QosSpec, Schedule, Trust, Watchdog, WatchdogAction, WatchdogSpec};
 pub use routing::{BfdSpec, BorderSpec, Daemon, Routing, SegmentSpec};
 pub use test::{Bound, ClockMode, ExpectedFinding, FindingKind, FlowSpec, Metric, Paths, TestKind, TestSpec};
 pub use topology::{ClosSpec, LinkSpec, NodeSpec, Role};
@@ -50,4 +50,12 @@ pub struct LabSpec {
     pub roce: RoceSpec,
     #[serde(default)]
     pub tests: IndexMap<Name, TestSpec>,
+}
+
+impl LabSpec {
+    /// For a cable that says nothing else.
+    pub fn usual_cable(&self) -> (BitRate, Metres) {
+        let speed = self.speed.or(self.clos.as_ref().and_then(|clos| clos.speed));
+        (speed.unwrap_or(BitRate::gigabits(100)), self.length.unwrap_or(Metres(5.0)))
+    }
 }

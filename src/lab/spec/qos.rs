@@ -3,20 +3,28 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::forms::Switchable;
 use super::{Auto, OneOrMany, UniqueMap, keywords};
 use crate::units::{Bytes, Dscp, Priority, Quanta, Ratio, Time, serde_as_text};
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct QosSpec {
     pub dscp: UniqueMap<Dscp, Priority>,
+    pub trust: Option<Trust>,
+    pub default_priority: Option<Priority>,
+    /// Short for `pfc: on` with just these in `no_drop`.
     pub lossless: Option<OneOrMany<Priority>>,
+    pub pfc: Option<bool>,
+    pub no_drop: UniqueMap<Priority, bool>,
+    pub pfc_all_off: Option<bool>,
+    pub dcbx: Option<DcbxMode>,
+    pub willing: Option<bool>,
     pub schedule: UniqueMap<Priority, Schedule>,
     pub ecn: UniqueMap<Priority, Switchable<Ecn>>,
-    pub watchdog: Option<Switchable<Watchdog>>,
+    pub watchdog: Option<Switchable<WatchdogSpec>>,
     pub xoff: Option<Bytes>,
     pub alpha: Option<Ratio>,
     pub xon: Option<Auto<Bytes>>,
@@ -33,7 +41,7 @@ pub struct QosSpec {
 }
 
 /// Marks no packet while the queue is at `min`, a share of `probability` at `max`, and every packet above.
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Ecn {
     pub min: Bytes,
@@ -48,8 +56,47 @@ impl Default for Ecn {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+keywords! {
+    /// Packets carry no VLAN tag, so a port that trusts CoS gives them all its default priority.
+    pub enum Trust ("trust mode") {
+        Dscp = "dscp",
+        Cos = "cos",
+        Nothing = "none" | "off",
+    }
+}
+
+keywords! {
+    pub enum DcbxMode ("DCBX mode") {
+        Ieee = "ieee" | "on",
+        Off = "off",
+    }
+}
+
+/// A layer that has one turns the watchdog on, unless it says otherwise.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+pub struct WatchdogSpec {
+    pub enabled: Option<bool>,
+    pub detect: Option<Time>,
+    pub restore: Option<Time>,
+    pub poll: Option<Auto<Time>>,
+    pub action: Option<WatchdogAction>,
+    pub forced: Option<bool>,
+}
+
+impl WatchdogSpec {
+    pub fn over(self, base: Watchdog) -> Watchdog {
+        Watchdog {
+            detect: self.detect.unwrap_or(base.detect),
+            restore: self.restore.unwrap_or(base.restore),
+            poll: self.poll.map_or(base.poll, |given| given.0),
+            action: self.action.unwrap_or(base.action),
+            forced: self.forced.unwrap_or(base.forced),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Watchdog {
     pub detect: Time,
     pub restore: Time,
@@ -86,6 +133,10 @@ keywords! {
 pub enum Schedule {
     Strict,
     Weight(u8),
+}
+
+impl Schedule {
+    pub const USUAL: Self = Self::Weight(10);
 }
 
 impl FromStr for Schedule {

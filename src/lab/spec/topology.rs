@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::forms::with_shorthand;
 use super::{QosSpec, UniqueMap, keywords};
-use crate::lab::{PortNo, PortRef};
+use crate::lab::{Name, PortNo, PortRef};
 use crate::units::{BitRate, Metres};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -54,6 +54,9 @@ pub struct NodeSpec {
     /// FRR configuration to use in its place.
     pub frr_config: Option<String>,
     pub qos: Option<QosSpec>,
+    pub profiles: UniqueMap<Name, QosSpec>,
+    /// Switch commands, or the path of a file of them.
+    pub startup_config: Option<String>,
     pub ports: UniqueMap<PortNo, PortSpec>,
 }
 
@@ -76,6 +79,8 @@ with_shorthand!(NodeSpec, "a role such as `switch` or `host`, or a block of keys
 pub struct PortSpec {
     pub address: Option<Ipv4Net>,
     pub mtu: Option<u16>,
+    pub shutdown: bool,
+    pub profile: Option<Name>,
     pub qos: Option<QosSpec>,
 }
 

@@ -1,0 +1,51 @@
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::{Global, Verdict, input, output};
+use crate::control::Request;
+use crate::dialect::export::Format;
+use crate::error::{Context, Result};
+use crate::report::SCHEMA;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Names or patterns; every switch if left out
+    #[arg(value_name = "NODE")]
+    nodes: Vec<String>,
+    #[arg(long, value_name = "eos|sonic|linux")]
+    format: Format,
+    /// Export from this lab file, not from a running lab; needs no root
+    #[arg(long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Write a file for each node into this folder
+    #[arg(long, value_name = "FOLDER")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(global: &Global, Args { nodes, format, file, output }: Args) -> Result<Verdict> {
+    let texts: Vec<(String, String)> = match file {
+        Some(path) => format.write_all(&input::load(&path)?.1, &nodes)?,
+        None => global.ask(&Request::Export { format, nodes })?,
+    };
+    let shown = match output {
+        Some(folder) => {
+            std::fs::create_dir_all(&folder).context(format!("create {}", folder.display()))?;
+            let write = |(node, text): &(String, String)| {
+                let path = folder.join(node).with_extension(format.extension());
+                output::write_file(&path, text.as_bytes()).map(|()| format!("{}\n", path.display()))
+            };
+            texts.iter().map(write).collect::<Result<String>>()?
+        }
+        None if format == Format::Sonic && texts.len() > 1 => {
+            let by_node =
+                texts.iter().map(|(node, text)| (node, serde_json::from_str::<Value>(text).unwrap_or_default()));
+            format!("{:#}\n", by_node.collect::<Value>())
+        }
+        None => texts.iter().map(|(_, text)| text.as_str()).collect(),
+    };
+    global.print_either(
+        &serde_json::json!({"schema": SCHEMA, "format": format, "nodes": texts.into_iter().collect::<Value>()}),
+        shown,
+    )
+}

@@ -1,0 +1,43 @@
+//! A port's settings as Linux's DCB interface takes them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::lab::qos::PortQos;
+use crate::units::{Dscp, Priority, PrioritySet};
+use crate::wire::dcbx::Ets;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NicSettings {
+    pub pfc: PrioritySet,
+    pub ets: Ets,
+    /// By DSCP.
+    pub priorities: Vec<Priority>,
+}
+
+impl NicSettings {
+    pub fn of(qos: &PortQos) -> Self {
+        Self { pfc: qos.lossless, ets: qos.ets(), priorities: Dscp::all().map(|dscp| qos.classify(dscp)).collect() }
+    }
+
+    pub fn dcb_commands(&self, device: &str) -> String {
+        fn pairs<T: std::fmt::Display>(values: impl IntoIterator<Item = T>) -> String {
+            values.into_iter().enumerate().map(|(key, value)| format!(" {key}:{value}")).collect()
+        }
+        let algorithms =
+            pairs(self.ets.algorithms.map(|algorithm| if algorithm == Ets::STRICT { "strict" } else { "ets" }));
+        let pfc = pairs(Priority::all().map(|priority| if self.pfc.contains(priority) { "on" } else { "off" }));
+        let (classes, percents) = (pairs(self.ets.classes), pairs(self.ets.percents));
+        format!(
+            "dcb ets set dev {device} prio-tc{classes} tc-tsa{algorithms} tc-bw{percents}\n\
+             dcb pfc set dev {device} prio-pfc{pfc}\n\
+             dcb app replace dev {device} dscp-prio{}\n",
+            pairs(&self.priorities)
+        )
+    }
+
+    pub fn tc_command(device: &str) -> String {
+        format!(
+            "tc qdisc replace dev {device} root handle 1: mqprio num_tc 8 map 0 1 2 3 4 5 6 7 0 0 0 0 0 0 0 0 queues 1@0 1@1 1@2 1@3 1@4 1@5 1@6 1@7 hw 0\n"
+        )
+    }
+}

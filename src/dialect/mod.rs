@@ -1,0 +1,8 @@
+//! Other people's formats, in and out, and the lab file on its way out.
+
+pub mod eos;
+pub mod export;
+pub mod linux;
+pub mod save;
+mod sonic;
+mod yaml;

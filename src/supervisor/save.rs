@@ -1,0 +1,28 @@
+//! Answers `save`, `export` and `dcb`: the lab's present settings, on their way out.
+
+use super::apply::hand_edits;
+use super::lab::Lab;
+use crate::dialect::export::Format;
+use crate::dialect::linux::NicSettings;
+use crate::dialect::save;
+use crate::error::Result;
+use crate::lab::PortRef;
+use crate::lab::qos::{NodeQos, Overrides};
+
+impl Lab {
+    pub async fn save(&self) -> Result<String> {
+        let _changing = self.changing.lock().await;
+        let state = self.running()?;
+        save::lab_file(&state.source, &state.plan, &state.wiring, &hand_edits(&state).await)
+    }
+
+    pub fn export(&self, format: Format, nodes: &[String]) -> Result<Vec<(String, String)>> {
+        format.write_all(&self.running()?.plan, nodes)
+    }
+
+    pub fn nic_settings(&self, port: &PortRef) -> Result<NicSettings> {
+        let plan = self.running()?.plan;
+        let id = plan.find_port(port)?;
+        Ok(NicSettings::of(NodeQos::resolve(&plan, plan.node(id.node), &Overrides::default()).port(id.port)))
+    }
+}

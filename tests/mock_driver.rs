@@ -1,0 +1,69 @@
+//! A NIC driver for `LD_PRELOAD`. It answers dcbnl requests in the kernel's place, and prints each change it is asked for.
+
+use std::ffi::{c_int, c_void};
+
+use libc::{sockaddr, sockaddr_nl, socklen_t};
+
+const RTM_GETDCB: u16 = 78;
+const RTM_SETDCB: u16 = 79;
+
+fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+    let mut bytes = [&(4 + value.len() as u16).to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat();
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
+}
+
+fn replies_to(request: &[u8], kind: u16, port: u32) -> Vec<Vec<u8>> {
+    let message = |kind: u16, body: &[u8]| {
+        [
+            &(16 + body.len() as u32).to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            &[0; 2],
+            &request[8..12],
+            &port.to_ne_bytes(),
+            body,
+        ]
+        .concat()
+    };
+    let ieee = if kind == RTM_GETDCB {
+        // Eight classes each, and DSCP 24 in priority 5.
+        let (mut ets, mut pfc) = ([0; 59], [0; 136]);
+        (ets[1], pfc[0]) = (8, 8);
+        [attribute(1, &ets), attribute(2, &pfc), attribute(3, &attribute(1, &[5, 5, 24, 0]))].concat()
+    } else {
+        eprintln!("{:02x?}", &request[16..]);
+        vec![std::env::var_os("MOCK_DRIVER_REFUSES").map_or(0, |_| -libc::EINVAL as u8)]
+    };
+    vec![
+        message(kind, &[&request[16..20], &attribute(13, &ieee)].concat()),
+        message(libc::NLMSG_ERROR as u16, &[0; 20]),
+    ]
+}
+
+/// # Safety
+///
+/// As for the C library's function.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sendto(
+    socket: c_int,
+    data: *const c_void,
+    length: usize,
+    flags: c_int,
+    to: *const sockaddr,
+    size: socklen_t,
+) -> isize {
+    // SAFETY: the caller vouches for its pointers, and `own` has the size that is stated for it.
+    unsafe {
+        let (mut own, mut own_size): (sockaddr_nl, _) = (std::mem::zeroed(), size_of::<sockaddr_nl>() as socklen_t);
+        libc::getsockname(socket, (&raw mut own).cast(), &raw mut own_size);
+        let request = std::slice::from_raw_parts(data.cast::<u8>(), length);
+        let kind = request.get(4..6).map_or(0, |kind| u16::from_ne_bytes([kind[0], kind[1]]));
+        if c_int::from(own.nl_family) != libc::AF_NETLINK || ![RTM_GETDCB, RTM_SETDCB].contains(&kind) {
+            return libc::syscall(libc::SYS_sendto, socket, data, length, flags, to, size) as isize;
+        }
+        for reply in replies_to(request, kind, own.nl_pid) {
+            libc::syscall(libc::SYS_sendto, socket, reply.as_ptr(), reply.len(), 0, &raw const own, own_size);
+        }
+        length as isize
+    }
+}
