@@ -31,7 +31,9 @@ fn replies_to(request: &[u8], kind: u16, port: u32) -> Vec<Vec<u8>> {
         (ets[1], pfc[0]) = (8, 8);
         [attribute(1, &ets), attribute(2, &pfc), attribute(3, &attribute(1, &[5, 5, 24, 0]))].concat()
     } else {
-        eprintln!("{:02x?}", &request[16..]);
+        // Without the padding after the device's name, which `dcb` leaves unset.
+        let name_end = 20 + usize::from(request[20]);
+        eprintln!("{:02x?} {:02x?}", &request[16..name_end], &request[name_end.next_multiple_of(4)..]);
         vec![std::env::var_os("MOCK_DRIVER_REFUSES").map_or(0, |_| -libc::EINVAL as u8)]
     };
     vec![

@@ -34,7 +34,7 @@ pub fn lab_file(source: &Source, plan: &Plan, wiring: &Wiring, edits: &[HandEdit
             let mut entry =
                 node_entry(plan, wiring, node, defaults.and_then(|plan| plan.named(node.name.as_str())), edits);
             if needs_a_role(node) {
-                entry["role"] = json!(node.role);
+                entry.as_object_mut().map(|keys| keys.shift_insert(0, "role".into(), json!(node.role)));
             }
             (node.name.to_string(), entry)
         });

@@ -9,7 +9,7 @@ use crate::error::{Context, Result};
 pub fn to_text(value: &Value) -> Result<String> {
     let sections = value.as_object().into_iter().flatten();
     let block = |(key, value): (&String, &Value)| {
-        serde_saphyr::to_string(&std::collections::BTreeMap::from([(key, Tidy(value))]))
+        serde_saphyr::to_string(&std::collections::BTreeMap::from([(key, Tidy(value, false))]))
     };
     sections.map(block).collect::<Result<String, _>>().context("write YAML")
 }
@@ -21,9 +21,10 @@ pub fn pruned(value: Value) -> Value {
     entries.filter(|(_, value)| !value.is_null() && value.as_object().is_none_or(|inner| !inner.is_empty())).collect()
 }
 
-struct Tidy<'a>(&'a Value);
+/// With whether it is inside a one-line block already. The serializer would carry a second hint over to the next block.
+struct Tidy<'a>(&'a Value, bool);
 
-struct Entries<'a>(&'a serde_json::Map<String, Value>);
+struct Entries<'a>(&'a serde_json::Map<String, Value>, bool);
 
 struct Key<'a>(&'a str);
 
@@ -38,20 +39,24 @@ impl Serialize for Key<'_> {
 
 impl Serialize for Entries<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_map(self.0.iter().map(|(key, value)| (Key(key), Tidy(value))))
+        out.collect_map(self.0.iter().map(|(key, value)| (Key(key), Tidy(value, self.1))))
     }
 }
 
 impl Serialize for Tidy<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         const WIDTH: usize = 100;
-        let is_short = Some(self.0.to_string()).is_some_and(|line| line.len() < WIDTH && !line.contains("\\n"));
+        let is_short =
+            !self.1 && Some(self.0.to_string()).is_some_and(|line| line.len() < WIDTH && !line.contains("\\n"));
         match self.0 {
-            Value::Object(entries) if is_short => FlowMap(Entries(entries)).serialize(out),
-            Value::Object(entries) => Entries(entries).serialize(out),
-            Value::Array(items) if is_short => FlowSeq(items.iter().map(Tidy).collect::<Vec<_>>()).serialize(out),
-            Value::Array(items) => out.collect_seq(items.iter().map(Tidy)),
+            Value::Object(entries) if is_short => FlowMap(Entries(entries, true)).serialize(out),
+            Value::Object(entries) => Entries(entries, self.1).serialize(out),
+            Value::Array(items) if is_short => {
+                FlowSeq(items.iter().map(|item| Tidy(item, true)).collect::<Vec<_>>()).serialize(out)
+            }
+            Value::Array(items) => out.collect_seq(items.iter().map(|item| Tidy(item, self.1))),
             Value::String(text) if text.contains('\n') => LitStr(text).serialize(out),
+            Value::String(text) => Key(text).serialize(out),
             scalar => scalar.serialize(out),
         }
     }

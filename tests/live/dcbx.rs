@@ -53,10 +53,10 @@ fn a_willing_server_adopts_what_real_switches_send() {
     for (file, pfc, schedule, application) in [
         ("lldp-dcbx-cumulus-sn2100", json!([3]), "48 48 48 50 48 48 strict 48", "UDP 4791:3"),
         ("lldp-dcbx-aruba-8100", json!([3]), "48 48 48 50 48 2 48 48", ""),
-        ("lldp-dcbx-dell-os10", json!([3]), "", "EtherType 0x8906:3"),
+        ("lldp-dcbx-dell-os10", json!([3]), "46 46 46 46 46 46 46 46", "EtherType 0x8906:3"),
         ("lldp-app-priority", json!([4]), usual, "port 3260:4"),
         ("dcb_pfc", json!([2, 4, 5]), usual, ""),
-        ("dcb_ets", json!([]), "", ""),
+        ("dcb_ets", json!([]), "10 50 50 50 10 50 50 50", ""),
     ] {
         lab.run("relink --unplug server1").ok();
         lab.run("relink --restore --wait").ok();
@@ -71,7 +71,7 @@ fn a_willing_server_adopts_what_real_switches_send() {
             dcbx_of_server(&lab)["pfc"] == pfc && (file != "dcb_ets" || dcbx_of_server(&lab)["schedule"][1] != "10")
         });
         let found = dcbx_of_server(&lab);
-        eprintln!("{file} {found}");
+
         assert_eq!(list(&found["schedule"]).iter().map(text).collect::<Vec<_>>().join(" "), schedule, "{file}");
         assert!(found["peerApplications"].to_string().contains(application), "{file}: {found}");
     }

@@ -33,12 +33,11 @@ fn our_mqprio_options_are_those_of_tc() {
     let lab = Lab::up(STAR);
     let options = |command: &str| {
         let traced = lab.sh("server1", &format!("strace -f -xx -s 200 -e trace=sendto,sendmsg {command}")).err;
-        let mqprio = r"\x6d\x71\x70\x72\x69\x6f";
-        let line = traced
-            .lines()
-            .find(|line| line.contains("RTM_NEWQDISC") && line.contains(mqprio))
-            .unwrap_or_else(|| panic!("{traced}"));
-        line.split_once("TCA_OPTIONS}, \"").unwrap().1[..82 * 4].to_string()
+        // Where strace knows the socket's protocol, it shows the options apart from their header.
+        let (_, rest) = traced.split_once(r"\x6d\x71\x70\x72\x69\x6f").unwrap_or_else(|| panic!("{traced}"));
+        let options =
+            rest.strip_prefix(r"\x00\x00\x56\x00\x02\x00").or_else(|| Some(rest.split_once("TCA_OPTIONS}, \"")?.1));
+        options.unwrap()[..82 * 4].to_string()
     };
     let exported = lab.run("export server1 --format linux").ok();
     assert_eq!(

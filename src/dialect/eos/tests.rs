@@ -46,7 +46,7 @@ fn a_mistake_names_its_word() {
             "% Invalid input (at token 2: '9')\nhelp: use one of <0-7>",
         ),
         ("int et1\npriority-flow-control priority", "% Incomplete command"),
-        ("int et1\ns", "% Ambiguous command (at token 0: 's')"),
+        ("show i", "% Ambiguous command (at token 1: 'i')"),
         ("priority-flow-control on", "comes after `interface NAME`"),
         ("int et9", "leaf1 has no Ethernet9\nhelp: it has Ethernet1-3"),
         ("int et1\nshape rate 5 percent", "Not modelled"),
