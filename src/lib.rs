@@ -8,6 +8,7 @@ mod diagnose;
 mod dialect;
 mod engine;
 mod error;
+mod explore;
 mod frr;
 mod kernel;
 mod lab;

@@ -1,6 +1,7 @@
 use std::path::Path;
 
-use super::{Global, Verdict, input, up};
+use super::interrupts::Interrupts;
+use super::{Global, Verdict, input};
 use crate::control::{Registry, tear_down};
 use crate::error::Result;
 use crate::lab::Name;
@@ -28,7 +29,7 @@ pub fn run(global: &Global, args: Args) -> Result<Verdict> {
         name => name,
     };
     let labs = if args.all { Registry::labs()? } else { vec![Registry::find(name.as_deref())?] };
-    up::hold_interrupts()?;
+    Interrupts::hold()?;
     labs.iter().map(tear_down).fold(Ok(()), Result::and)?;
     let names: Vec<&str> = labs.iter().map(|lab| lab.name.as_str()).collect();
     let text: String = names.iter().map(|name| format!("{name} is down\n")).collect();

@@ -12,6 +12,7 @@ mod exec;
 mod export;
 mod fault;
 mod input;
+mod interrupts;
 mod logs;
 mod ls;
 mod output;
@@ -19,9 +20,11 @@ mod relink;
 mod save;
 mod sim;
 mod status;
+mod sweep;
 mod terminal;
 mod test;
 mod trace;
+mod tune;
 mod up;
 mod validate;
 
@@ -76,6 +79,10 @@ enum Command {
     Test(test::Args),
     /// Run a test in the simulator; needs no root
     Sim(sim::Args),
+    /// Simulate a test over a grid of settings, on all cores
+    Sweep(sweep::Args),
+    /// Search headroom, XOFF, ECN and DCQCN settings for a test, and print the best
+    Tune(tune::Args),
     /// Cable two ports, pull a cable, swap two plugs, or go back to the lab file's cabling
     Relink(relink::Args),
     /// Break or mend a cable, a node or a daemon
@@ -156,6 +163,8 @@ pub fn run() -> ExitCode {
         Command::Save(args) => save::run(&global, args),
         Command::Export(args) => export::run(&global, args),
         Command::Dcb(args) => dcb::run(&global, args),
+        Command::Sweep(args) => sweep::run(&global, args),
+        Command::Tune(args) => tune::run(&global, args),
         Command::Doctor => doctor::run(&global),
         Command::Supervise { name } => supervisor::serve(LabFolder::of(&name)).map(|()| Verdict::Passed),
     };

@@ -30,6 +30,16 @@ impl Global {
     }
 }
 
+/// Finds out before the work, and leaves the path as it was.
+pub fn check_writable(path: &std::path::Path) -> Result<()> {
+    let attempt = match path.metadata() {
+        Ok(found) if found.is_dir() => Err(ErrorKind::IsADirectory.into()),
+        Ok(_) => nix::unistd::eaccess(path, nix::unistd::AccessFlags::W_OK).map_err(Into::into),
+        Err(_) => std::fs::File::create_new(path).and_then(|_| std::fs::remove_file(path)),
+    };
+    attempt.context(format!("write {}", path.display()))
+}
+
 /// A file that is there already is replaced only once all of the new one is written.
 pub fn write_file(path: &std::path::Path, bytes: &[u8]) -> Result<()> {
     let replace = || {

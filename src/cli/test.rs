@@ -23,7 +23,7 @@ pub struct TestOptions {
     pfc: Option<bool>,
     /// Run without PFC and then with it, and print both
     #[arg(long, conflicts_with = "pfc")]
-    compare: bool,
+    pub compare: bool,
     /// How the flows send
     #[arg(long, value_name = "udp|tcp|roce")]
     transport: Option<Transport>,
@@ -47,7 +47,17 @@ pub struct TestOptions {
 impl TestOptions {
     pub fn to_options(&self) -> Options {
         let Self { pfc, compare, transport, duration, size, packet_size, seed, .. } = *self;
-        Options { pfc, compare, seed, transport, congestion_control: self.cc.clone(), size, duration, packet_size }
+        Options {
+            pfc,
+            compare,
+            seed,
+            tuning: None,
+            transport,
+            congestion_control: self.cc.clone(),
+            size,
+            duration,
+            packet_size,
+        }
     }
 }
 

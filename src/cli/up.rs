@@ -1,15 +1,12 @@
-use std::net::Shutdown;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use nix::sys::signal::{SigSet, Signal};
-
+use super::interrupts::Interrupts;
 use super::output::{self, ProgressBar};
 use super::{Global, Verdict, input};
 use crate::control::{Client, LabFolder, Registry, Request, tear_down};
-use crate::error::{Context, Result, error};
+use crate::error::{Result, error};
+use crate::lab::{Plan, Source};
 use crate::report::{Status, counted};
 use crate::supervisor::{self, preflight};
 use crate::units::Time;
@@ -23,53 +20,47 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Verdict> {
-    let started = Instant::now();
-    let (mut source, plan) = input::load(&args.file)?;
+    let (started, (source, plan)) = (Instant::now(), input::load(&args.file)?);
     if let Some(other) = global.lab.as_ref().filter(|lab| *lab != plan.name.as_str()) {
         return Err(error!("{} describes the lab {}, not {other}", source.file, plan.name));
     }
-    let queueing = preflight::check(&plan)?;
-    source.file = std::path::absolute(&args.file).map_or(source.file, |path| path.display().to_string());
+    let (_, status) = bring_up(source, &plan, args.timeout, false)?;
+    let (nodes, cables) = (counted(status.nodes.len(), "node"), counted(status.cables.len(), "cable"));
+    let (sessions, seconds) = (counted(status.sessions.len() / 2, "session"), started.elapsed().as_secs_f64());
+    global.print_either(&status, format!("{} is up: {nodes}, {cables}, {sessions} in {seconds:.2} s\n", plan.name))
+}
 
-    let interrupts = hold_interrupts()?;
+/// The lab is removed afterwards, whatever happens: if this process dies, its supervisor sees to that.
+pub fn for_a_while<T>(source: Source, plan: &Plan, work: impl FnOnce(&LabFolder) -> Result<T>) -> Result<T> {
+    let (folder, _) = bring_up(source, plan, Time::millis(120_000), true)?;
+    let result = work(&folder);
+    let removed = tear_down(&folder);
+    Interrupts::check().and(result).and_then(|value| removed.map(|()| value))
+}
+
+fn bring_up(mut source: Source, plan: &Plan, timeout: Time, is_temporary: bool) -> Result<(LabFolder, Status)> {
+    let queueing = preflight::check(plan)?;
+    source.file = std::path::absolute(&source.file).map_or(source.file, |path| path.display().to_string());
+    let interrupts = Interrupts::hold()?;
     let registry = Registry::lock()?;
     let folder = registry.claim(&plan.name)?;
     let launched = supervisor::launch(&folder, &source.file);
     drop(registry);
-    let request = Request::Up { source, queueing, timeout: args.timeout };
+
+    let request = Request::Up { source, queueing, timeout, ends_with: is_temporary.then(std::process::id) };
     let status =
         launched.and_then(|()| build(&folder, &request, interrupts)).inspect_err(|_| match tear_down(&folder) {
             Ok(()) => output::note("rolled back: nothing is left of the lab"),
             Err(error) => output::note(format!("error while rolling back: {error}")),
         })?;
-
-    let (nodes, cables) = (counted(status.nodes.len(), "node"), counted(status.cables.len(), "cable"));
-    let sessions = counted(status.sessions.len() / 2, "session");
-    let seconds = started.elapsed().as_secs_f64();
-    global.print_either(&status, format!("{} is up: {nodes}, {cables}, {sessions} in {seconds:.2} s\n", plan.name))
+    Ok((folder, status))
 }
 
-/// From here on, these signals wait to be asked for, so that nothing is left half made or half removed.
-pub fn hold_interrupts() -> Result<SigSet> {
-    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
-    signals.thread_block().context("block signals").map(|()| signals)
-}
-
-fn build(folder: &LabFolder, request: &Request, interrupts: SigSet) -> Result<Status> {
-    let client = Client::connect(folder)?;
-    let (stream, interrupted) =
-        (client.stream.try_clone().context("watch for Ctrl-C")?, Arc::new(AtomicBool::new(false)));
-    let flag = interrupted.clone();
-    std::thread::spawn(move || {
-        interrupts.wait().ok();
-        flag.store(true, Ordering::SeqCst);
-        stream.shutdown(Shutdown::Read).ok();
-    });
+fn build(folder: &LabFolder, request: &Request, interrupts: Interrupts) -> Result<Status> {
+    interrupts.end_requests();
     let mut bar = ProgressBar::default();
-    let status = client.ask(request, |progress| bar.show(progress));
-    if interrupted.load(Ordering::SeqCst) {
-        return Err(error!("interrupted"));
-    }
+    let status = Client::connect(folder)?.ask(request, |progress| bar.show(progress));
+    Interrupts::check()?;
     status.map_err(|error| {
         let log = std::fs::read_to_string(folder.log()).unwrap_or_default();
         if error == folder.supervisor_gone() { error!("the supervisor died: {}", log.trim()) } else { error }

@@ -25,6 +25,8 @@ pub enum Request {
         source: Source,
         queueing: Option<QueueMethod>,
         timeout: Time,
+        /// The process that the lab must not outlive.
+        ends_with: Option<u32>,
     },
     /// Ends the daemons and the supervisor.
     Stop,

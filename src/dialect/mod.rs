@@ -5,4 +5,4 @@ pub mod export;
 pub mod linux;
 pub mod save;
 mod sonic;
-mod yaml;
+pub mod yaml;

@@ -1,6 +1,7 @@
 //! What commands report: the types that are their JSON, and the same as text.
 
 mod changes;
+mod chart;
 mod check;
 mod events;
 mod outcome;
@@ -8,6 +9,7 @@ mod outcome_text;
 mod ports;
 mod status;
 mod summary;
+mod sweep;
 mod table;
 mod trace;
 
@@ -21,8 +23,11 @@ pub use outcome::{
 pub use ports::{Counters, PortReport, PriorityReport};
 pub use status::{CableStatus, DaemonStatus, LabListing, NodeStatus, SessionStatus, Status};
 pub use summary::Summary;
+pub use sweep::{Sweep, SweepRow};
 pub use table::{Table, counted, grouped};
 pub use trace::{Hop, Trace};
+
+pub const STYLE: &str = include_str!("style.css");
 
 /// The version of every JSON document. Fields are only ever added.
 pub const SCHEMA: u32 = 1;

@@ -119,8 +119,7 @@ fn totals(runs: &[&Outcome]) -> Table {
     let headings: Vec<String> = runs.iter().map(|run| format!("{}>", heading(run))).collect();
     let mut table = Table::new(&[""].into_iter().chain(headings.iter().map(String::as_str)).collect::<Vec<_>>());
     for (name, cell) in rows.into_iter().filter(|(_, cell)| runs.iter().any(|run| !cell(run).is_empty())) {
-        let cells: Vec<String> = [name.into()].into_iter().chain(runs.iter().map(|run| cell(run))).collect();
-        table.row(&cells.iter().map(|cell| cell as &dyn fmt::Display).collect::<Vec<_>>());
+        table.cells([name.into()].into_iter().chain(runs.iter().map(|run| cell(run))).collect());
     }
     table
 }

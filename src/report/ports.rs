@@ -169,6 +169,11 @@ impl fmt::Display for Counters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.agents {
             let rows = self.ports.iter().flat_map(|port| port.priorities.iter().map(move |lane| (port, lane)));
+            const MOST_PORTS_LISTED: usize = 256;
+            if self.ports.len() > MOST_PORTS_LISTED {
+                writeln!(f, "only congested queues are listed; name a node for all of its own")?;
+                return priority_table(rows.filter(|(_, lane)| lane.saw_congestion())).fmt(f);
+            }
             return priority_table(rows.filter(|(_, lane)| lane.saw_anything())).fmt(f);
         }
         let mut table = Table::new(&["PORT", "PEER", "RX>", "TX>"]);

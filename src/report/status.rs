@@ -91,8 +91,14 @@ impl fmt::Display for Status {
         if !self.faults.is_empty() {
             writeln!(f, "faults: {}", self.faults.join("; "))?;
         }
+        const MOST_NODES_LISTED: usize = 64;
+        let lists_all = self.nodes.len() <= MOST_NODES_LISTED;
+        if !lists_all {
+            writeln!(f, "only nodes and cables with a problem are listed; --json has them all")?;
+        }
         let mut table = Table::new(&["NODE", "ROLE", "ADDRESS", "AS", "DAEMONS"]);
-        for node in &self.nodes {
+        for node in self.nodes.iter().filter(|node| lists_all || node.daemons.iter().any(|daemon| daemon.pid.is_none()))
+        {
             let daemons =
                 node.daemons.iter().map(|d| format!("{}{}", d.name, if d.pid.is_some() { "" } else { " (down)" }));
             let asn = node.asn.map(|asn| asn.to_string()).unwrap_or_default();
@@ -104,9 +110,14 @@ impl fmt::Display for Status {
                 &daemons.collect::<Vec<_>>().join(" "),
             ]);
         }
-        write!(f, "\n{table}")?;
+        if !table.is_empty() {
+            write!(f, "\n{table}")?;
+        }
         let mut table = Table::new(&["CABLE", "", "SPEED>", "LENGTH>", "LINK", "SESSION"]);
-        for cable in &self.cables {
+        let has_no_session = |cable: &CableStatus| {
+            self.sessions.iter().any(|session| !session.up && [&cable.a, &cable.b].contains(&&session.peer))
+        };
+        for cable in self.cables.iter().filter(|cable| lists_all || !cable.carrier || has_no_session(cable)) {
             let link = if cable.carrier { "up" } else { "NO-CARRIER" };
             table.row(&[
                 &cable.a,
@@ -117,7 +128,7 @@ impl fmt::Display for Status {
                 &self.session_on(cable),
             ]);
         }
-        write!(f, "\n{table}")
+        if table.is_empty() { Ok(()) } else { write!(f, "\n{table}") }
     }
 }
 

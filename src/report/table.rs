@@ -24,6 +24,10 @@ impl Table {
         self.0.add_row(cells.iter().map(ToString::to_string));
     }
 
+    pub fn cells(&mut self, cells: Vec<String>) {
+        self.0.add_row(cells);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

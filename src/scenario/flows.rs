@@ -90,6 +90,7 @@ impl Scenario {
             None => {}
         }
         let name = written.map_or(name.to_lowercase(), |(name, _)| name.to_string());
+        options.tuning.iter().for_each(|tuning| tuning.apply(plan, &mut spec));
         spec.transport = options.transport.unwrap_or(spec.transport);
         if kind == Some(TestKind::Convergence) && spec.transport != Transport::Udp {
             return Err(in_test(error!("a convergence test counts lost probes, so it needs UDP")));

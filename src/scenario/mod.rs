@@ -8,6 +8,7 @@ mod measure;
 mod paths;
 mod run;
 mod simulate;
+mod tuning;
 mod watch;
 mod workloads;
 
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use flows::Scenario;
 pub use run::run;
 pub use simulate::simulate;
+pub use tuning::Tuning;
 
 use crate::engine::{Network, Plane};
 use crate::error::Result;
@@ -60,6 +62,7 @@ pub struct Options {
     pub pfc: Option<bool>,
     pub compare: bool,
     pub seed: u64,
+    pub tuning: Option<Tuning>,
     pub transport: Option<crate::lab::spec::Transport>,
     pub congestion_control: Option<String>,
     pub size: Option<crate::units::Bytes>,

@@ -108,7 +108,16 @@ async fn converse(lab: Arc<Lab>, stream: UnixStream) {
 
 async fn answer(lab: Arc<Lab>, request: Request, reporter: Reporter) -> Vec<u8> {
     match request {
-        Request::Up { source, queueing, timeout } => encode(lab.up(source, queueing, timeout, &reporter).await),
+        Request::Up { source, queueing, timeout, ends_with } => {
+            if let Some(owner) = ends_with.and_then(|pid| processes::Process::open(pid as i32).ok()) {
+                // SIGTERM removes the lab.
+                std::thread::spawn(move || {
+                    while !owner.wait(std::time::Duration::MAX) {}
+                    nix::sys::signal::kill(nix::unistd::Pid::this(), nix::sys::signal::SIGTERM)
+                });
+            }
+            encode(lab.up(source, queueing, timeout, &reporter).await)
+        }
         Request::Stop => {
             lab.stop().await;
             encode(Ok(()))

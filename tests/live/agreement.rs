@@ -82,3 +82,22 @@ fn theory() {
         }
     }
 }
+
+#[test]
+fn tune_cures_two_lessons_and_the_live_lab_confirms_it() {
+    for lesson in ["lessons/headroom", "lessons/victim"] {
+        let file = LabFile::new(&bundled(lesson));
+        let tuned = file.run("tune {} failure --confirm --json").exits(0).json();
+        let alarmed: Vec<bool> = list(&tuned["rows"]).iter().map(|row| !list(&row["alarms"]).is_empty()).collect();
+        assert_eq!(alarmed, [true, false, false], "{lesson}");
+        assert!(!labctl("ls").ok().contains(&file.name));
+
+        // The printed block, in place of the lab's and the cure's own, meets the cure's expectations.
+        let rest: String = bundled(lesson)
+            .lines()
+            .filter(|line| !line.trim_start().starts_with("qos:"))
+            .map(|line| format!("{line}\n"))
+            .collect();
+        LabFile::new(&(rest + text(&tuned["text"]))).run("sim {} cure --json").ok();
+    }
+}

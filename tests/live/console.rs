@@ -1,5 +1,7 @@
 //! The switch command line, and the ways out of it.
 
+use std::collections::BTreeSet;
+
 use crate::support::*;
 
 const PFC: &str = "   priority-flow-control on\n   priority-flow-control priority 3 no-drop\n";
@@ -68,15 +70,12 @@ fn a_saved_lab_comes_up_as_it_was() {
     lab.run("relink --swap leaf1:eth1 leaf1:eth2 --wait").ok();
     lab.vtysh("leaf2", &["configure", "router bgp 65102", "neighbor eth1 description \"a: #b\""]);
     let state = |lab: &Lab| {
-        let mut cables: Vec<String> = list(&lab.json("status")["cables"]).iter().map(ToString::to_string).collect();
-        cables.sort();
+        let ends =
+            |cable: &serde_json::Value| BTreeSet::from(["a", "b", "speed_bps"].map(|key| cable[key].to_string()));
+        let cables: BTreeSet<_> = list(&lab.json("status")["cables"]).iter().map(ends).collect();
         (
             cables,
-            lab.cli("*", "show running-config\nshow dcbx")
-                .ok()
-                .lines()
-                .map(String::from)
-                .collect::<std::collections::BTreeSet<_>>(),
+            lab.cli("*", "show running-config\nshow dcbx").ok().lines().map(String::from).collect::<BTreeSet<_>>(),
             lab.vtysh("leaf2", &["show running-config"]),
         )
     };

@@ -7,4 +7,5 @@ mod support;
 mod export;
 mod findings;
 mod sim;
+mod sweep;
 mod validate;

@@ -102,8 +102,7 @@ impl Sheet {
         let mut table =
             Table::new(&columns.split(',').filter_map(|column| column.split('=').next()).collect::<Vec<_>>());
         for row in rows {
-            let cells: Vec<String> = row.as_array().into_iter().flatten().map(plain).collect();
-            table.row(&cells.iter().map(|cell| cell as &dyn std::fmt::Display).collect::<Vec<_>>());
+            table.cells(row.as_array().into_iter().flatten().map(plain).collect());
         }
         table.to_string()
     }

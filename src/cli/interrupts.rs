@@ -1,0 +1,24 @@
+//! Ctrl-C and its kin, for commands that must clean up before they end.
+
+use nix::sys::signal::{SigSet, Signal};
+
+use crate::control::Client;
+use crate::error::{Context, Result, error};
+
+pub struct Interrupts(SigSet);
+
+impl Interrupts {
+    /// From here on, these signals wait to be asked for, so that nothing is left half made or half removed.
+    pub fn hold() -> Result<Self> {
+        let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+        signals.thread_block().context("block signals").map(|()| Self(signals))
+    }
+
+    pub fn end_requests(self) {
+        std::thread::spawn(move || self.0.wait().map(|_| Client::abandon()));
+    }
+
+    pub fn check() -> Result<()> {
+        if Client::is_abandoned() { Err(error!("interrupted")) } else { Ok(()) }
+    }
+}

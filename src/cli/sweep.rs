@@ -1,0 +1,100 @@
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::output::{self, ProgressBar};
+use super::{Global, Verdict, input, test};
+use crate::control::Progress;
+use crate::error::{Context, Result, error};
+use crate::explore::sweep::{Axis, Grid};
+use crate::report::{SCHEMA, Sweep, SweepRow, counted};
+
+#[derive(clap::Args)]
+pub struct Args {
+    file: PathBuf,
+    #[command(flatten)]
+    test: test::Args,
+    /// A key of the lab file, or `seed` or `pfc`, and the values to try: qos.xoff=50KB,100KB
+    #[arg(long, required = true, value_name = "KEY=A,B,…")]
+    set: Vec<Axis>,
+    /// Keep each result in this folder, and run only the points that it lacks
+    #[arg(long, value_name = "FOLDER")]
+    results: Option<PathBuf>,
+    /// Run every Nth point only, from the Ith on; I counts from 1
+    #[arg(long, value_name = "I/N", default_value = "1/1", value_parser = shard)]
+    shard: (usize, usize),
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// Write charts as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    /// Runs at a time; one for each core if left out
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+}
+
+fn shard(text: &str) -> Result<(usize, usize), &'static str> {
+    let parts = text.split_once('/').and_then(|(nth, count)| nth.parse().ok().zip(count.parse().ok()));
+    parts.filter(|(nth, count)| (1..=*count).contains(nth)).ok_or("write it as 1/3, 2/3 or 3/3")
+}
+
+pub fn run(global: &Global, args: Args) -> Result<Verdict> {
+    let (source, plan) = input::load(&args.file)?;
+    if args.test.options.compare {
+        return Err(error!("a sweep has one run for each row").help("use `--set pfc=off,on`"));
+    }
+    let grid = Grid::new(source, args.test.name, args.test.options.to_options(), args.set)?;
+    let chosen: Vec<usize> = (args.shard.0 - 1..grid.size()).step_by(args.shard.1).collect();
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(args.jobs.map_or(0, |jobs| jobs.get().min(1024)))
+        .build()
+        .context("start threads")?;
+    pool.install(|| {
+        chosen.par_iter().find_map_first(|index| grid.point(*index).and_then(|point| grid.prepare(&point)).err())
+    })
+    .map_or(Ok(()), Err)?;
+    args.csv.iter().chain(&args.plot).try_for_each(|path| output::check_writable(path))?;
+    args.results.iter().try_for_each(std::fs::create_dir_all).context("create the folder for the results")?;
+
+    let (bar, reused) = (Mutex::new((ProgressBar::default(), 0.0)), AtomicUsize::new(0));
+    let row = |index: &usize| {
+        let row = row_of(&grid, *index, args.results.as_deref(), &reused)?;
+        let (bar, done) = &mut *bar.lock();
+        *done += 1.0 / chosen.len() as f64;
+        bar.show(Progress { stage: counted(chosen.len(), "point"), done: *done });
+        Ok(row)
+    };
+    let rows = pool.install(|| chosen.par_iter().with_max_len(1).map(row).collect::<Result<Vec<SweepRow>>>())?;
+    drop(bar);
+    output::note(format!(
+        "ran {}, and had {} already",
+        chosen.len() - reused.load(Ordering::Relaxed),
+        reused.into_inner()
+    ));
+    let sweep = Sweep {
+        schema: SCHEMA,
+        lab: plan.name.to_string(),
+        keys: grid.axes.into_iter().map(|axis| axis.key).collect(),
+        test: grid.test,
+        rows,
+    };
+    args.csv.iter().try_for_each(|path| output::write_file(path, sweep.csv().as_bytes()))?;
+    args.plot.iter().try_for_each(|path| output::write_file(path, sweep.plot().0.as_bytes()))?;
+    global.print(&sweep)
+}
+
+/// A result that was cut short as it was written does not parse, and is made again.
+fn row_of(grid: &Grid, index: usize, folder: Option<&Path>, reused: &AtomicUsize) -> Result<SweepRow> {
+    let point = grid.point(index)?;
+    let path = folder.map(|folder| folder.join(grid.fingerprint(&point)).with_extension("json"));
+    if let Some(kept) = path.as_ref().and_then(|path| serde_json::from_slice(&std::fs::read(path).ok()?).ok()) {
+        reused.fetch_add(1, Ordering::Relaxed);
+        return Ok(SweepRow { values: point.values, ..kept });
+    }
+    let row = grid.run(&point)?;
+    path.iter().try_for_each(|path| output::write_file(path, &serde_json::to_vec(&row).context("encode a result")?))?;
+    Ok(row)
+}

@@ -1,0 +1,54 @@
+use std::path::PathBuf;
+
+use super::output::ProgressBar;
+use super::{Global, Verdict, input, test, up};
+use crate::control::{Client, Progress, Registry, Request};
+use crate::dialect::yaml;
+use crate::error::{Result, error};
+use crate::explore::tune::{self, Tuned};
+use crate::report::{Outcome, SCHEMA, Sweep, SweepRow};
+use crate::scenario::{Options, Scenario};
+
+#[derive(clap::Args)]
+pub struct Args {
+    file: PathBuf,
+    #[command(flatten)]
+    test: test::Args,
+    /// Run the result live too: on the file's lab if that is up, or else on one made for the purpose
+    #[arg(long)]
+    confirm: bool,
+}
+
+pub fn run(global: &Global, args: Args) -> Result<Verdict> {
+    let ((source, plan), name, options) = (input::load(&args.file)?, args.test.name, args.test.options.to_options());
+    if options.compare {
+        return Err(error!("`tune` compares the settings before and after by itself; leave --compare out"));
+    }
+    if args.confirm {
+        crate::supervisor::preflight::check(&plan)?;
+    }
+    let mut bar = ProgressBar::default();
+    let Tuned { tuning, before, after, runs } =
+        tune::tune(&plan, &name, &options, |stage, done| bar.show(Progress { stage: stage.into(), done }))?;
+    let sections = tuning.sections(&plan, &Scenario::new(&plan, &name, &options)?.spec);
+    let request = Request::Test { name: name.clone(), options: Options { tuning: Some(tuning), ..options } };
+    let mut ask = |client: Client| client.ask::<Outcome>(&request, |progress| bar.show(progress));
+    let live = match args.confirm.then(|| Registry::find(Some(plan.name.as_str()))) {
+        None => None,
+        Some(Ok(running)) => Some(ask(Client::connect(&running)?)?),
+        Some(Err(_)) => Some(up::for_a_while(source, &plan, |lab| ask(Client::connect(lab)?))?),
+    };
+    drop(bar);
+
+    let outcomes = [("as written", Some(&before)), ("tuned", Some(&after)), ("tuned, live", live.as_ref())];
+    let rows: Vec<SweepRow> =
+        outcomes.into_iter().filter_map(|(label, outcome)| Some(SweepRow::new(vec![label.into()], outcome?))).collect();
+    let (passed, block) =
+        ([&after].into_iter().chain(&live).all(|outcome| tune::faults_of(outcome) == 0), yaml::to_text(&sections)?);
+    let table =
+        Sweep { schema: SCHEMA, lab: plan.name.to_string(), test: name, keys: vec![format!("{runs} RUNS")], rows };
+    let verdict =
+        if passed { "" } else { "\nthese settings alone do not cure it; the test's findings say what would\n" };
+    let json = serde_json::json!({"schema": SCHEMA, "passed": passed, "runs": runs, "settings": sections, "text": block, "rows": table.rows});
+    global.print_either(&json, format!("{table}{verdict}\n{block}")).and(Ok(Verdict::of(passed)))
+}

@@ -1,0 +1,131 @@
+//! What `labctl sweep` reports.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use maud::{Markup, html};
+use serde::{Deserialize, Serialize};
+
+use super::chart::{self, Chart, Series};
+use super::{Outcome, Table, Totals, grouped};
+use crate::units::{BitRate, Bytes, Time};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Sweep {
+    pub schema: u32,
+    pub lab: String,
+    pub test: String,
+    pub keys: Vec<String>,
+    pub rows: Vec<SweepRow>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SweepRow {
+    pub values: Vec<String>,
+    pub passed: bool,
+    pub alarms: Vec<String>,
+    pub peak_buffer_bytes: u64,
+    pub totals: Totals,
+}
+
+type Figure = (&'static str, fn(&SweepRow) -> u64, fn(f64) -> String);
+
+const FIGURES: [Figure; 6] = [
+    ("dropped_packets", |row| row.totals.dropped_packets, |count| grouped(count as u64)),
+    ("pause_frames", |row| row.totals.pause_frames_sent, |count| grouped(count as u64)),
+    ("ecn_marked_packets", |row| row.totals.ecn_marked_packets, |count| grouped(count as u64)),
+    ("goodput_bps", |row| row.totals.goodput_bps, |rate| BitRate(rate as u64).rounded()),
+    ("latency_p99_ns", |row| row.totals.latency_p99_ns, |nanos| Time::nanos(nanos as u64).rounded()),
+    ("peak_buffer_bytes", |row| row.peak_buffer_bytes, |size| Bytes(size as u64).rounded()),
+];
+const HEADINGS: [&str; 6] = ["DROPPED>", "PAUSES>", "MARKED>", "GOODPUT>", "P99>", "PEAK BUFFER>"];
+
+impl SweepRow {
+    pub fn new(values: Vec<String>, outcome: &Outcome) -> Self {
+        let alarms: indexmap::IndexSet<String> =
+            outcome.findings.iter().filter(|finding| finding.alarm).map(|finding| finding.kind.to_string()).collect();
+        let peaks = outcome.ports.iter().flat_map(|port| &port.priorities).map(|lane| lane.peak_buffer_bytes);
+        Self {
+            values,
+            passed: outcome.passed,
+            alarms: alarms.into_iter().collect(),
+            peak_buffer_bytes: peaks.max().unwrap_or(0),
+            totals: outcome.totals.clone(),
+        }
+    }
+}
+
+impl Sweep {
+    pub fn csv(&self) -> String {
+        let line = |cells: Vec<String>| {
+            let quoted = |cell: String| {
+                if cell.contains(['"', ',', '\n']) { format!("\"{}\"", cell.replace('"', "\"\"")) } else { cell }
+            };
+            cells.into_iter().map(quoted).collect::<Vec<_>>().join(",") + "\n"
+        };
+        let names = ["passed"]
+            .into_iter()
+            .chain(FIGURES.map(|(name, ..)| name))
+            .chain(["fairness", "alarms"])
+            .map(String::from);
+        let rows = self.rows.iter().map(|row| {
+            let figures = FIGURES.map(|(_, figure, _)| figure(row).to_string());
+            line(
+                [
+                    &row.values[..],
+                    &[row.passed.to_string()],
+                    &figures,
+                    &[format!("{:.4}", row.totals.fairness), row.alarms.join(" ")],
+                ]
+                .concat(),
+            )
+        });
+        line(self.keys.iter().cloned().chain(names).collect()) + &rows.collect::<String>()
+    }
+
+    /// A chart for each figure, over the first key, with a line for each combination of the others.
+    pub fn plot(&self) -> Markup {
+        let steps: indexmap::IndexSet<&str> = self.rows.iter().map(|row| row.values[0].as_str()).collect();
+        let charts = FIGURES.map(|(name, figure, show)| {
+            let mut lines: IndexMap<String, Vec<[f64; 2]>> = IndexMap::new();
+            for row in &self.rows {
+                let step = steps.get_index_of(row.values[0].as_str()).unwrap_or(0);
+                lines.entry(row.values[1..].join(", ")).or_default().push([step as f64, figure(row) as f64]);
+            }
+            Chart {
+                title: format!(
+                    "{} by {}",
+                    name.trim_end_matches("_bps").trim_end_matches("_ns").replace('_', " "),
+                    self.keys[0]
+                ),
+                ticks: steps.iter().enumerate().map(|(nth, step)| (nth as f64, step.to_string())).collect(),
+                series: lines.into_iter().map(|(name, points)| Series { name, points }).collect(),
+                show,
+                levels: Vec::new(),
+            }
+        });
+        html! {
+            svg xmlns="http://www.w3.org/2000/svg" viewBox={"0 0 " (2.0 * chart::WIDTH) " " (3.0 * chart::HEIGHT)} {
+                style { (super::STYLE) }
+                rect.backdrop width="100%" height="100%" {}
+                @for (nth, one) in charts.iter().enumerate() {
+                    g transform={"translate(" ((nth % 2) as f64 * chart::WIDTH) " " ((nth / 2) as f64 * chart::HEIGHT) ")"} { (one.shapes()) }
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Display for Sweep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut table = Table::new(
+            &self.keys.iter().map(String::as_str).chain([""]).chain(HEADINGS).chain(["ALARMS"]).collect::<Vec<_>>(),
+        );
+        for row in &self.rows {
+            let (verdict, figures) =
+                (if row.passed { "PASS" } else { "FAIL" }, FIGURES.map(|(_, figure, show)| show(figure(row) as f64)));
+            table.cells([&row.values[..], &[verdict.into()], &figures, &[row.alarms.join(" ")]].concat());
+        }
+        table.fmt(f)
+    }
+}

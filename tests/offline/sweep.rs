@@ -1,0 +1,46 @@
+//! Sweeps, whole and in parts.
+
+use crate::support::*;
+
+const GRID: &str = "sweep {} failure --set qos.headroom=72KB,200KB,auto --set seed=1,2 --set qos.xoff=100KB,300KB";
+
+#[test]
+fn resumed_and_sharded_sweeps_give_the_table_of_one_run() {
+    let file = LabFile::new(&bundled("lessons/headroom"));
+    let outputs = |name: &str, flags: &str| {
+        let [csv, plot] = ["csv", "svg"].map(|kind| file.scratch(&format!("{name}.{kind}")));
+        let run = file.run(&format!("{GRID} --csv {csv} --plot {plot} {flags}")).exits(0);
+        (run.err, [run.out, std::fs::read_to_string(csv).unwrap(), std::fs::read_to_string(plot).unwrap()])
+    };
+    let (_, whole) = outputs("whole", "");
+    let loses: Vec<bool> = whole[1].lines().skip(1).map(|line| line.split(',').nth(4) != Some("0")).collect();
+    assert_eq!(loses, [[true; 8].as_slice(), &[false; 4]].concat());
+
+    let folder = file.scratch("shards");
+    (1..=3)
+        .for_each(|nth| assert!(outputs("shard", &format!("--results {folder} --shard {nth}/3")).0.contains("ran 4,")));
+    let (said, merged) = outputs("merged", &format!("--results {folder}"));
+    assert!(said.contains("ran 0,") && merged == whole, "{said}");
+
+    // As a sweep that was stopped leaves it: some results missing, and one cut short.
+    let kept: Vec<_> = std::fs::read_dir(&folder).unwrap().flatten().map(|entry| entry.path()).collect();
+    kept[..5].iter().for_each(|path| std::fs::remove_file(path).unwrap());
+    std::fs::write(&kept[5], "{\"values\":").unwrap();
+    let (said, resumed) = outputs("resumed", &format!("--results {folder}"));
+    assert!(said.contains("ran 6,") && resumed == whole, "{said}");
+    assert!(outputs("other", &format!("--results {folder} --duration 1ms")).0.contains("ran 12,"));
+}
+
+#[test]
+fn a_wrong_point_or_path_is_refused_before_any_run() {
+    let file = LabFile::new(&bundled("lessons/headroom"));
+    file.run("sweep {} failure --set qos.xof=1KB").refused("with qos.xof=1KB: unknown key `xof`");
+    file.run("sweep {} failure --set qos.xoff=50KB,60K").refused("unclear");
+    file.run(&format!("{GRID} --csv /nowhere/table.csv")).refused("cannot write /nowhere/table.csv");
+}
+
+#[test]
+fn tune_admits_what_no_threshold_cures() {
+    let tuned = LabFile::new(&bundled("lessons/pfc-missing")).run("tune {} failure --json").exits(1).json();
+    assert!(number(&tuned["rows"][1]["totals"]["dropped_packets"]) > 0.0);
+}
