@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::agenda::{Agenda, Happening, scramble};
+use super::agenda::{Agenda, Event, Happening, scramble};
 use super::turn::{RECEIVER, SENDER, Turn};
 use super::{Fate, Plane, Stray, setup};
 use crate::lab::qos::{self, Overrides};
@@ -130,9 +130,15 @@ impl<P: Plane> Network<P> {
 
     /// Handles every event before `until`.
     pub fn run_until(&mut self, until: Time) {
-        while let Some((start, node)) = self.agenda.begin_turn(until) {
-            let horizon = until.min(start + self.lookahead);
+        const NODES_THAT_FIT_A_CACHE: usize = 400;
+        let is_large = self.agents.len() > NODES_THAT_FIT_A_CACHE;
+        while let Some((node, horizon)) = self.agenda.begin_turn(until, self.lookahead) {
             let agent = &mut self.agents[node.index()];
+            if let Some(Event { what: Happening::Packet { packet, .. }, .. }) =
+                self.agenda.arrivals().first().filter(|_| is_large)
+            {
+                agent.prefetch(packet.priority, self.agenda.arrivals().len());
+            }
             let mut turn = Turn {
                 node,
                 plane: &mut self.plane,

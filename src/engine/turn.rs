@@ -21,7 +21,8 @@ pub struct Turn<'a, P> {
 }
 
 impl<P: Plane> Turn<'_, P> {
-    pub fn handle(&mut self, agent: &mut Agent, Event { at: now, port, what, .. }: Event) {
+    #[inline(always)]
+    pub fn handle(&mut self, agent: &mut Agent, Event { at: now, port, what }: Event) {
         match what {
             Happening::Timer(timer) => agent.on_timer(now, port, timer, self),
             Happening::Pause(frame) => {

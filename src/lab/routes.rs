@@ -1,6 +1,6 @@
 //! The routes that the fabric should have: what `up` waits for, static routing installs, and tests spread over.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
@@ -89,24 +89,26 @@ impl Graph {
             on_some_path: u128,
         }
         let mut tree = Tree { next_hops: vec![Vec::new(); self.neighbours.len()], uncertain: false };
-        let mut reached: HashMap<NodeId, Reached> = HashMap::new();
+        let mut reached: Vec<Option<Reached>> = vec![None; self.neighbours.len()];
+        let mut considered_at = vec![0; self.neighbours.len()];
         let mut frontier = origins.to_vec();
         for origin in origins {
             let own = self.shared_as[origin.index()];
-            reached.insert(*origin, Reached { distance: 0, on_every_path: own, on_some_path: own });
+            reached[origin.index()] = Some(Reached { distance: 0, on_every_path: own, on_some_path: own });
         }
         for distance in 1.. {
             let mut candidates: Vec<NodeId> =
                 frontier.iter().flat_map(|node| &self.neighbours[node.index()]).map(|(_, node)| *node).collect();
-            candidates.sort_unstable();
-            candidates.dedup();
-            candidates.retain(|node| !reached.contains_key(node));
+            candidates.retain(|node| {
+                std::mem::replace(&mut considered_at[node.index()], distance) != distance
+                    && reached[node.index()].is_none()
+            });
             frontier.clear();
             for node in candidates {
                 let own = self.shared_as[node.index()];
                 let mut here = Reached { distance, on_every_path: !0, on_some_path: own };
                 for (port, neighbour) in &self.neighbours[node.index()] {
-                    let offer = reached.get(neighbour).filter(|offer| {
+                    let offer = reached[neighbour.index()].as_ref().filter(|offer| {
                         offer.distance + 1 == distance && (distance == 1 || !avoided.contains(neighbour))
                     });
                     if let Some(offer) = offer.filter(|offer| offer.on_every_path & own == 0) {
@@ -117,7 +119,7 @@ impl Graph {
                     }
                 }
                 if !tree.next_hops[node.index()].is_empty() {
-                    reached.insert(node, here);
+                    reached[node.index()] = Some(here);
                     frontier.push(node);
                 }
             }

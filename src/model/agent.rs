@@ -82,6 +82,13 @@ impl Agent {
         self.ports.iter().enumerate().map(|(number, port)| (PortNo(number as u16), port))
     }
 
+    /// Asks the CPU for the state that a busy turn will touch, so that it does not wait for one line after another.
+    pub fn prefetch(&self, priority: Priority, arrivals: usize) {
+        if 2 * arrivals >= self.ports.len() {
+            self.ports[1..].iter().for_each(|port| port.prefetch(priority));
+        }
+    }
+
     /// Takes new settings and cables, with packets in the buffer. A port that is not listed loses its link.
     pub fn configure(
         &mut self,

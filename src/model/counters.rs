@@ -40,6 +40,7 @@ impl std::fmt::Display for DropReason {
 
 /// One priority of one port.
 #[derive(Debug, Clone, Default, PartialEq)]
+#[repr(C, align(64))]
 pub struct LaneCounters {
     pub rx_packets: u64,
     pub rx_bytes: Bytes,

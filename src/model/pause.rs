@@ -5,6 +5,7 @@ use crate::wire::pfc::PfcFrame;
 
 /// Which of our queues the neighbour has stopped.
 #[derive(Debug, Clone, Default)]
+#[repr(C)]
 pub struct Gate {
     pub closed: PrioritySet,
     until: [Time; 8],
@@ -57,6 +58,7 @@ impl Gate {
 
 /// Which of the neighbour's queues we want stopped, and what it has yet to be told.
 #[derive(Debug, Clone, Default)]
+#[repr(C)]
 pub struct Pauser {
     pub wanted: PrioritySet,
     owed: PrioritySet,

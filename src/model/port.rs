@@ -41,6 +41,7 @@ impl Link {
 }
 
 #[derive(Debug, Default)]
+#[repr(align(32))]
 pub(super) struct Lane {
     pub packets: VecDeque<Packet>,
     pub queue: QueueDepth,
@@ -56,25 +57,39 @@ pub(super) enum Sending {
     Packet(Packet),
 }
 
+/// What every packet touches comes first, in as few cache lines as it can.
 #[derive(Debug)]
+#[repr(C, align(64))]
 pub struct Port {
     pub qos: Arc<PortQos>,
     pub link: Option<Link>,
-    /// Unlike the counters, never reset.
-    pub pauses_ever_sent: u64,
     pub(super) limits: GroupLimits,
     pub(super) sending: Sending,
     pub(super) backlog: PrioritySet,
-    /// When the port's one timer fires next.
-    pub(super) alarm: Time,
-    pub(super) gate: Gate,
-    pub(super) guard: Guard,
     /// Priorities that it pauses for no reason.
     pub(super) storm: PrioritySet,
-    pub(super) pauser: Pauser,
     pub(super) scheduler: Scheduler,
+    pub(super) gate: Gate,
+    pub(super) pauser: Pauser,
+    pub(super) guard: Guard,
+    /// When the port's one timer fires next.
+    pub(super) alarm: Time,
+    /// Unlike the counters, never reset.
+    pub pauses_ever_sent: u64,
     pub(super) lanes: [Lane; 8],
     pub(super) counters: PortCounters,
+}
+
+fn prefetch<T>(value: &T, bytes: usize) {
+    for line in (0..bytes).step_by(64).map(|offset| std::ptr::from_ref(value).cast::<i8>().wrapping_add(offset)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch is only a hint, and cannot fault.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(line, std::arch::x86_64::_MM_HINT_T0)
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = line;
+    }
 }
 
 impl Port {
@@ -97,6 +112,13 @@ impl Port {
         }
     }
 
+    pub(super) fn prefetch(&self, priority: Priority) {
+        prefetch(self, std::mem::offset_of!(Self, gate) + 1);
+        prefetch(&self.pauser, 1);
+        prefetch(&self.lanes[priority.index()], size_of::<Lane>());
+        prefetch(&self.counters.lanes[priority.index()], 1);
+    }
+
     pub(super) fn push(&mut self, packet: Packet) {
         let (lane, counters) =
             (&mut self.lanes[packet.priority.index()], &mut self.counters.lanes[packet.priority.index()]);
@@ -111,7 +133,12 @@ impl Port {
         let priority = self.scheduler.pick(self.backlog.without(self.gate.closed))?;
         let packets = &mut self.lanes[priority.index()].packets;
         self.backlog.set(priority, packets.len() > 1);
-        packets.pop_front()
+        let packet = packets.pop_front();
+        if packets.is_empty() {
+            // A ring that starts over stays in the cache.
+            packets.clear();
+        }
+        packet
     }
 
     pub(super) fn open_gate(&mut self, now: Time, priorities: PrioritySet) {
@@ -146,7 +173,7 @@ impl Port {
 
     /// What the watchdog does with this queue at present.
     pub(super) fn watchdog_action(&self, priority: Priority) -> Option<WatchdogAction> {
-        self.guard.tripped.contains(priority).then(|| self.qos.watchdog.map(|watchdog| watchdog.action))?
+        self.qos.watchdog.as_ref().filter(|_| self.guard.tripped.contains(priority)).map(|watchdog| watchdog.action)
     }
 
     pub fn headroom(&self) -> Bytes {

@@ -23,6 +23,9 @@ impl Scheduler {
     }
 
     pub fn pick(&self, ready: PrioritySet) -> Option<Priority> {
+        if ready.0 & ready.0.wrapping_sub(1) == 0 {
+            return ready.highest();
+        }
         ready.intersection(self.strict).highest().or_else(|| ready.iter().min_by_key(|queue| self.start(*queue)))
     }
 
