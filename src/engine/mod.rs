@@ -53,6 +53,8 @@ pub trait Plane {
     /// Lets a packet go that ends at the neighbour, and that no agent needs to expect.
     fn transmit_unwatched(&mut self, from: PortId, packet: &Packet);
     fn discard(&mut self, egress: PortId, packet: &Packet);
+    /// A hint that the packet is about to arrive.
+    fn prepare_for(&self, _node: crate::lab::NodeId, _packet: &Packet) {}
     /// Called when a packet that was transmitted is due. Updates it to what really arrived.
     fn arrive(&mut self, from: PortId, at: PortId, packet: &mut Packet) -> Fate;
     fn send_pause(&mut self, from: PortId, to: PortId, frame: &PfcFrame);

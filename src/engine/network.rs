@@ -138,6 +138,11 @@ impl<P: Plane> Network<P> {
                 self.agenda.arrivals().first().filter(|_| is_large)
             {
                 agent.prefetch(packet.priority, self.agenda.arrivals().len());
+                for Event { what, .. } in self.agenda.arrivals() {
+                    if let Happening::Packet { packet, .. } = what {
+                        self.plane.prepare_for(node, packet);
+                    }
+                }
             }
             let mut turn = Turn {
                 node,

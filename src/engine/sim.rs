@@ -139,6 +139,15 @@ impl Plane for SimPlane {
         self.targets.clear();
     }
 
+    fn prepare_for(&self, node: NodeId, packet: &Packet) {
+        if let Some((row, ways)) = self.rows[node.index()].zip(self.ways.get(packet.stream.index())) {
+            crate::model::prefetch(
+                &self.choices[ways[usize::from(packet.is_reply)].table as usize + usize::from(row)],
+                1,
+            );
+        }
+    }
+
     fn arrive(&mut self, _: PortId, at: PortId, packet: &mut Packet) -> Fate {
         let Some(row) = self.rows[at.node.index()] else {
             return if at.node == packet.destination { Fate::Delivered } else { Fate::Lost(DropReason::NoRoute) };

@@ -11,6 +11,7 @@ pub mod ifindex;
 pub mod inbox;
 pub mod links;
 pub mod loss_counters;
+pub mod memory;
 mod namespace;
 pub mod nfqueue;
 pub mod nftables;

@@ -86,6 +86,7 @@ impl Agent {
     pub fn prefetch(&self, priority: Priority, arrivals: usize) {
         if 2 * arrivals >= self.ports.len() {
             self.ports[1..].iter().for_each(|port| port.prefetch(priority));
+            self.ports[1..].iter().for_each(|port| port.prefetch_queue(priority));
         }
     }
 

@@ -13,4 +13,4 @@ mod watchdog;
 pub use agent::{Agent, PortSetup, Timer, World};
 pub use counters::{DropReason, LaneCounters, PortCounters};
 pub use packet::{Kind, Packet, StreamId};
-pub use port::{Link, Port};
+pub use port::{Link, Port, prefetch};

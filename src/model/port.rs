@@ -80,7 +80,7 @@ pub struct Port {
     pub(super) counters: PortCounters,
 }
 
-fn prefetch<T>(value: &T, bytes: usize) {
+pub fn prefetch<T>(value: &T, bytes: usize) {
     for line in (0..bytes).step_by(64).map(|offset| std::ptr::from_ref(value).cast::<i8>().wrapping_add(offset)) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch is only a hint, and cannot fault.
@@ -119,6 +119,11 @@ impl Port {
         prefetch(&self.counters.lanes[priority.index()], 1);
     }
 
+    pub(super) fn prefetch_queue(&self, priority: Priority) {
+        let packets = &self.lanes[priority.index()].packets;
+        packets.front().into_iter().chain(packets.back()).for_each(|packet| prefetch(packet, 128));
+    }
+
     pub(super) fn push(&mut self, packet: Packet) {
         let (lane, counters) =
             (&mut self.lanes[packet.priority.index()], &mut self.counters.lanes[packet.priority.index()]);
@@ -129,6 +134,7 @@ impl Port {
     }
 
     /// The packet that the scheduler and the pause state allow next.
+    #[inline]
     pub(super) fn pop(&mut self) -> Option<Packet> {
         let priority = self.scheduler.pick(self.backlog.without(self.gate.closed))?;
         let packets = &mut self.lanes[priority.index()].packets;

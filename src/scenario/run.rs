@@ -65,6 +65,7 @@ fn send_traffic(plan: &Plan, scenario: &Scenario, pfc: Option<bool>, fabric: &mu
         network.plane.start_streams(&streams);
         network.begin_test(streams, scenario.options.seed);
     });
+    crate::kernel::memory::use_huge_pages();
     let (started, slipped, sessions_lost) = (Instant::now(), fabric.slipped(), fabric.sessions_lost());
     let phases = match scenario.kind {
         Some(TestKind::Convergence) => convergence::run(plan, scenario, fabric),
