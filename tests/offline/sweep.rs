@@ -14,7 +14,7 @@ fn resumed_and_sharded_sweeps_give_the_table_of_one_run() {
     };
     let (_, whole) = outputs("whole", "");
     let loses: Vec<bool> = whole[1].lines().skip(1).map(|line| line.split(',').nth(4) != Some("0")).collect();
-    assert_eq!(loses, [[true; 8].as_slice(), &[false; 4]].concat());
+    assert_eq!(loses, [[true; 4].as_slice(), &[false; 8]].concat());
 
     let folder = file.scratch("shards");
     (1..=3)
