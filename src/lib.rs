@@ -18,6 +18,7 @@ mod scenario;
 mod supervisor;
 mod traffic;
 mod units;
+mod web;
 mod wire;
 
 pub use cli::run;

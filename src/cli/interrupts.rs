@@ -14,6 +14,11 @@ impl Interrupts {
         signals.thread_block().context("block signals").map(|()| Self(signals))
     }
 
+    /// Becomes readable when one has come.
+    pub fn descriptor(&self) -> Result<nix::sys::signalfd::SignalFd> {
+        nix::sys::signalfd::SignalFd::new(&self.0).context("watch for signals")
+    }
+
     pub fn end_requests(self) {
         std::thread::spawn(move || self.0.wait().map(|_| Client::abandon()));
     }

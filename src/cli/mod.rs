@@ -1,6 +1,7 @@
 //! Arguments in, text out. A file per command.
 
 mod apply;
+mod capture;
 mod check;
 mod console;
 mod counters;
@@ -11,22 +12,26 @@ mod events;
 mod exec;
 mod export;
 mod fault;
+mod graph;
 mod input;
 mod interrupts;
 mod logs;
 mod ls;
 mod output;
 mod relink;
+mod report;
 mod save;
 mod sim;
 mod status;
 mod sweep;
 mod terminal;
 mod test;
+mod top;
 mod trace;
 mod tune;
 mod up;
 mod validate;
+mod web;
 
 use std::process::ExitCode;
 
@@ -76,7 +81,12 @@ enum Command {
     /// Run a program inside a node, and pass on its exit status
     Exec(exec::Args),
     /// Run one of the lab's tests
-    Test(test::Args),
+    Test {
+        #[command(flatten)]
+        test: test::Args,
+        #[command(flatten)]
+        files: report::Files,
+    },
     /// Run a test in the simulator; needs no root
     Sim(sim::Args),
     /// Simulate a test over a grid of settings, on all cores
@@ -104,6 +114,16 @@ enum Command {
     Events(events::Args),
     /// Show the path of a flow, hop by hop
     Trace(trace::Args),
+    /// Serve a live picture of the lab, and its metrics, on loopback
+    Web(web::Args),
+    /// Show the busiest and most troubled ports, again and again
+    Top(top::Args),
+    /// Record both directions of a cable as pcapng
+    Capture(capture::Args),
+    /// Draw a lab file as SVG, DOT or Mermaid; needs no root
+    Graph(graph::Args),
+    /// Render a stored result again; needs no root
+    Report(report::Args),
     /// Show packets, drops, pauses and buffer peaks per port and priority
     Counters(counters::Args),
     /// Show the supervisor's log, or a node's FRR logs
@@ -149,7 +169,12 @@ pub fn run() -> ExitCode {
         Command::Ls => ls::run(&global),
         Command::Status => status::run(&global),
         Command::Exec(args) => exec::run(&global, args),
-        Command::Test(args) => test::run(&global, args),
+        Command::Test { test, files } => test::run(&global, test, files),
+        Command::Web(args) => web::run(&global, args),
+        Command::Top(args) => top::run(&global, args),
+        Command::Capture(args) => capture::run(&global, args),
+        Command::Graph(args) => graph::run(&global, args),
+        Command::Report(args) => report::run(&global, args),
         Command::Counters(args) => counters::run(&global, args),
         Command::Logs(args) => logs::run(&global, args),
         Command::Relink(args) => relink::run(&global, args),

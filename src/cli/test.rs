@@ -61,7 +61,8 @@ impl TestOptions {
     }
 }
 
-pub fn run(global: &Global, args: Args) -> Result<Verdict> {
+pub fn run(global: &Global, args: Args, files: super::report::Files) -> Result<Verdict> {
+    files.check()?;
     let outcome: Outcome = global.ask(&Request::Test { name: args.name, options: args.options.to_options() })?;
-    global.print(&outcome).and(Ok(Verdict::of(outcome.passed)))
+    files.publish(global, outcome)
 }

@@ -20,6 +20,11 @@ impl Client {
         Ok(Self { stream, supervisor_gone: lab.supervisor_gone() })
     }
 
+    /// For a caller that shows no progress.
+    pub fn query<T: DeserializeOwned>(lab: &LabFolder, request: &Request) -> Result<T> {
+        Self::connect(lab)?.ask(request, drop)
+    }
+
     /// Makes the present and all later questions fail.
     pub fn abandon() {
         let mut waiting = WAITING.lock();

@@ -53,6 +53,8 @@ pub enum Request {
         nodes: Vec<String>,
     },
     NicSettings(crate::lab::PortRef),
+    Snapshot,
+    Tap(crate::lab::PortRef),
     Status,
     Counters,
     Test {
@@ -70,6 +72,14 @@ pub struct TracedFlow {
     pub dscp: Dscp,
     pub tcp: bool,
     pub ipv6: bool,
+}
+
+/// Where in the patch panel a port's frames pass.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Tap {
+    pub device: u32,
+    /// The port, and the other end of its cable.
+    pub senders: [String; 2],
 }
 
 /// Switch commands for some nodes.

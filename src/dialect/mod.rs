@@ -3,6 +3,7 @@
 pub mod eos;
 pub mod export;
 pub mod linux;
+pub mod pcapng;
 pub mod save;
 mod sonic;
 pub mod yaml;

@@ -55,6 +55,10 @@ impl<P: Plane> Network<P> {
         self.agents.get(id.node.index())?.port(id.port)
     }
 
+    pub fn levels(&self, id: PortId, priority: crate::units::Priority) -> Option<crate::model::Levels> {
+        self.agents.get(id.node.index())?.levels(id.port, priority)
+    }
+
     /// The pause frames that each port has ever sent, if any.
     pub fn pause_counts(&self) -> impl Iterator<Item = (PortId, u64)> {
         let ports = self

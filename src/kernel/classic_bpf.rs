@@ -9,7 +9,7 @@ use crate::units::Ratio;
 #[derive(Debug, Clone, Copy)]
 pub struct Instruction(pub u32, pub u8, pub u8, pub u32);
 
-const KEEP: Instruction = Instruction(BPF_RET, 0, 0, u32::MAX);
+pub const KEEP: Instruction = Instruction(BPF_RET, 0, 0, u32::MAX);
 pub const SKIP: Instruction = Instruction(BPF_RET, 0, 0, 0);
 
 pub fn of_ether_type(ether_type: u16) -> [Instruction; 4] {

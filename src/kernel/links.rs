@@ -32,6 +32,7 @@ pub struct PortState {
     pub mtu: u32,
     pub rx_packets: u64,
     pub tx_packets: u64,
+    pub tx_bytes: u64,
 }
 
 impl Netlink {
@@ -137,7 +138,8 @@ fn state_of(link: &LinkMessage) -> PortState {
     for attribute in &link.attributes {
         match attribute {
             LinkAttribute::Stats64(stats) => {
-                (state.rx_packets, state.tx_packets) = (stats.rx_packets, stats.tx_packets)
+                (state.rx_packets, state.tx_packets, state.tx_bytes) =
+                    (stats.rx_packets, stats.tx_packets, stats.tx_bytes)
             }
             LinkAttribute::Mtu(mtu) => state.mtu = *mtu,
             _ => {}

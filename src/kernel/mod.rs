@@ -1,6 +1,7 @@
 //! The kernel's side of a lab, by netlink and system calls. Nothing here runs `ip`, `tc` or `nft`.
 
 mod bridges;
+pub mod capture;
 pub mod classes;
 pub mod classic_bpf;
 pub mod datagrams;

@@ -20,11 +20,15 @@ pub struct Source {
 }
 
 impl Source {
-    /// Takes UTF-8, or the UTF-16 that Windows tools write, with or without a byte order mark.
     pub fn decode(file: &str, bytes: &[u8]) -> Result<Self> {
         if bytes.len() > limits::FILE_BYTES {
             return Err(error!("{file}: the file is larger than the limit of {} bytes", limits::FILE_BYTES));
         }
+        Self::decode_any(file, bytes)
+    }
+
+    /// Takes UTF-8, or the UTF-16 that Windows tools write, with or without a byte order mark.
+    pub fn decode_any(file: &str, bytes: &[u8]) -> Result<Self> {
         let utf16 = |unit: fn([u8; 2]) -> u16| {
             String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>())
         };

@@ -82,6 +82,10 @@ impl Agent {
         self.ports.iter().enumerate().map(|(number, port)| (PortNo(number as u16), port))
     }
 
+    pub fn levels(&self, port: PortNo, priority: Priority) -> Option<super::Levels> {
+        self.port(port).map(|port| port.levels(priority, &self.buffer))
+    }
+
     /// Asks the CPU for the state that a busy turn will touch, so that it does not wait for one line after another.
     pub fn prefetch(&self, priority: Priority, arrivals: usize) {
         if 2 * arrivals >= self.ports.len() {

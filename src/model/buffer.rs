@@ -84,10 +84,14 @@ impl Buffer {
         self.shared_used -= from_shared;
         group.reserved -= size - from_headroom - from_shared;
         if group.congested && group.headroom == Bytes::ZERO {
-            let xoff = limits.reserved + limits.xoff.level(self.free());
-            let xon = limits.xon.map_or(xoff - limits.xon_gap, |xon| xon.min(xoff));
+            let [_, xon] = self.xoff_and_xon(limits);
             group.congested = group.reserved + group.shared > xon;
         }
+    }
+
+    pub fn xoff_and_xon(&self, limits: &GroupLimits) -> [Bytes; 2] {
+        let xoff = limits.reserved + limits.xoff.level(self.free());
+        [xoff, limits.xon.map_or(xoff - limits.xon_gap, |xon| xon.min(xoff))]
     }
 
     pub fn admit_lossy(

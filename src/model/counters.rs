@@ -38,6 +38,35 @@ impl std::fmt::Display for DropReason {
     }
 }
 
+/// How full one priority of one port is at this moment, and the thresholds in force.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Levels {
+    pub priority: crate::units::Priority,
+    /// Of the ingress priority group, which XOFF and XON apply to.
+    pub buffer_bytes: u64,
+    pub xoff_bytes: Option<u64>,
+    pub xon_bytes: Option<u64>,
+    /// Of the egress queue, which ECN applies to.
+    pub queue_bytes: u64,
+    pub ecn_min_bytes: Option<u64>,
+    pub ecn_max_bytes: Option<u64>,
+    pub is_paused: bool,
+}
+
+impl Levels {
+    pub fn ingress_thresholds(&self) -> Vec<(String, u64)> {
+        named([("XOFF", self.xoff_bytes), ("XON", self.xon_bytes)])
+    }
+
+    pub fn egress_thresholds(&self) -> Vec<(String, u64)> {
+        named([("ECN max", self.ecn_max_bytes), ("ECN min", self.ecn_min_bytes)])
+    }
+}
+
+fn named(levels: [(&str, Option<u64>); 2]) -> Vec<(String, u64)> {
+    levels.into_iter().filter_map(|(name, level)| Some((name.into(), level?))).collect()
+}
+
 /// One priority of one port.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[repr(C, align(64))]

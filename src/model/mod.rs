@@ -11,6 +11,6 @@ mod scheduler;
 mod watchdog;
 
 pub use agent::{Agent, PortSetup, Timer, World};
-pub use counters::{DropReason, LaneCounters, PortCounters};
+pub use counters::{DropReason, LaneCounters, Levels, PortCounters};
 pub use packet::{Kind, Packet, StreamId};
 pub use port::{Link, Port, prefetch};

@@ -182,6 +182,27 @@ impl Port {
         self.qos.watchdog.as_ref().filter(|_| self.guard.tripped.contains(priority)).map(|watchdog| watchdog.action)
     }
 
+    pub(super) fn levels(&self, priority: Priority, buffer: &super::buffer::Buffer) -> super::Levels {
+        let (lane, ecn) = (&self.lanes[priority.index()], self.qos.ecn[priority.index()]);
+        let [xoff_bytes, xon_bytes] =
+            buffer.xoff_and_xon(&self.limits).map(|level| self.qos.lossless.contains(priority).then_some(level.0));
+        super::Levels {
+            priority,
+            buffer_bytes: lane.group.total().0,
+            xoff_bytes,
+            xon_bytes,
+            queue_bytes: lane.queue.bytes.0,
+            ecn_min_bytes: ecn.map(|ramp| ramp.min.0),
+            ecn_max_bytes: ecn.map(|ramp| ramp.max.0),
+            is_paused: self.gate.closed.contains(priority),
+        }
+    }
+
+    /// Since the counters were last restarted.
+    pub fn paused_for(&self, now: Time, priority: Priority) -> Time {
+        self.counters.lanes[priority.index()].paused + self.gate.closed_for(now, priority)
+    }
+
     pub fn headroom(&self) -> Bytes {
         self.limits.headroom
     }

@@ -49,7 +49,7 @@ impl Chart {
                 line.grid x1=(LEFT) x2=(RIGHT) y1=(y_of(*step)) y2=(y_of(*step)) {}
                 text.small x=(LEFT - 6.0) y=(y_of(*step) + 4.0) text-anchor="end" { ((self.show)(*step)) }
             }
-            @for (at, label) in self.ticks.iter().step_by(self.ticks.len().div_ceil(9).max(1)) {
+            @for (at, label) in self.ticks.iter().step_by(self.ticks.len().div_ceil(10).max(1)) {
                 text.small x=(x_of(*at)) y=(BOTTOM + 16.0) text-anchor="middle" { (label) }
             }
             @for (nth, series) in self.series.iter().enumerate() {

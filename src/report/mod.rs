@@ -3,10 +3,19 @@
 mod changes;
 mod chart;
 mod check;
+mod ci;
+mod drawing;
 mod events;
+pub mod graph;
+mod layout;
 mod outcome;
+mod outcome_tables;
 mod outcome_text;
+mod page;
+mod plots;
 mod ports;
+pub mod prometheus;
+mod snapshot;
 mod status;
 mod summary;
 mod sweep;
@@ -15,12 +24,16 @@ mod trace;
 
 pub use changes::{Applied, Changed, HandEdit};
 pub use check::{Difference, DifferenceKind, Inspection};
+pub use ci::{junit, markdown};
+pub use drawing::{Drawing, NodeReport, PortLook, legend};
 pub use events::{Event, EventKind, Events};
 pub use outcome::{
-    Check, Clock, DropRecord, Finding, FlowOutage, FlowReport, Outcome, Phase, ReceiverReport, SizeClass, SpineShare,
-    Totals,
+    Check, Clock, DropRecord, Finding, FlowOutage, FlowReport, History, Outcome, Phase, QueueHistory, ReceiverReport,
+    SizeClass, SpineShare, Totals, Trend,
 };
+pub use page::{document, page, verdict};
 pub use ports::{Counters, PortReport, PriorityReport};
+pub use snapshot::{PortSnapshot, Snapshot};
 pub use status::{CableStatus, DaemonStatus, LabListing, NodeStatus, SessionStatus, Status};
 pub use summary::Summary;
 pub use sweep::{Sweep, SweepRow};

@@ -34,6 +34,8 @@ pub struct Outcome {
     pub unaccounted: Vec<DropRecord>,
     pub ports: Vec<PortReport>,
     pub checks: Vec<Check>,
+    pub nodes: Vec<super::NodeReport>,
+    pub history: History,
     /// With `--compare`, the run without PFC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pfc_off: Option<Box<Outcome>>,
@@ -158,6 +160,34 @@ pub struct SizeClass {
     pub p99_ns: u64,
 }
 
+/// Some flows and the busiest queues over time. Each list has a value for each of `sampled_at_ns`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct History {
+    pub sampled_at_ns: Vec<u64>,
+    /// These two cover the time since the sample before.
+    pub goodput_bps: Vec<Trend>,
+    pub paused_ns: Vec<Trend>,
+    pub egress_queues: Vec<QueueHistory>,
+    pub ingress_buffers: Vec<QueueHistory>,
+    /// By percentile, over the whole test.
+    pub latency_ns: Vec<(f64, u64)>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Trend {
+    pub name: String,
+    pub values: Vec<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct QueueHistory {
+    pub name: String,
+    /// As they stood at the deepest sample.
+    pub thresholds_bytes: Vec<(String, u64)>,
+    pub bytes: Vec<u64>,
+}
+
 /// One fault, or its repair.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Phase {
@@ -200,6 +230,19 @@ impl FlowReport {
 }
 
 impl Outcome {
+    pub fn verdict(&self) -> &'static str {
+        if self.passed { "PASS" } else { "FAIL" }
+    }
+
+    pub fn heading(&self) -> &'static str {
+        if self.pfc { "PFC on" } else { "PFC off" }
+    }
+
+    /// Both of a comparison, or else this one.
+    pub fn runs(&self) -> Vec<&Self> {
+        self.pfc_off.as_deref().into_iter().chain([self]).collect()
+    }
+
     /// How far the busiest or the idlest spine is from an equal share.
     pub fn imbalance(&self) -> f64 {
         let total: u64 = self.spines.iter().map(|spine| spine.packets).sum();

@@ -4,7 +4,8 @@ use std::fmt;
 
 use comfy_table::{CellAlignment, presets};
 
-pub struct Table(comfy_table::Table);
+/// With whether each column holds numbers.
+pub struct Table(comfy_table::Table, Vec<bool>);
 
 impl Table {
     /// A heading that ends in `>` marks a column of numbers, which is aligned to the right.
@@ -17,7 +18,7 @@ impl Table {
                 column.set_cell_alignment(CellAlignment::Right);
             }
         }
-        Self(table)
+        Self(table, headings.iter().map(|heading| heading.ends_with('>')).collect())
     }
 
     pub fn row(&mut self, cells: &[&dyn fmt::Display]) {
@@ -26,6 +27,34 @@ impl Table {
 
     pub fn cells(&mut self, cells: Vec<String>) {
         self.0.add_row(cells);
+    }
+
+    /// The headings come first.
+    fn lines(&self) -> impl Iterator<Item = Vec<String>> {
+        let rows = self.0.header().into_iter().chain(self.0.row_iter());
+        rows.map(|row| row.cell_iter().map(comfy_table::Cell::content).collect())
+    }
+
+    pub fn html(&self) -> maud::Markup {
+        maud::html! {
+            div.scroll { table {
+                @for (nth, cells) in self.lines().enumerate() {
+                    tr {
+                        @for (cell, is_number) in cells.iter().zip(&self.1) {
+                            @if nth == 0 { th.number[*is_number] { (cell) } } @else { td.number[*is_number] { (cell) } }
+                        }
+                    }
+                }
+            } }
+        }
+    }
+
+    pub fn markdown(&self) -> String {
+        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+        let mut lines: Vec<String> =
+            self.lines().map(|cells| line(cells.iter().map(|cell| literal(cell)).collect())).collect();
+        lines.insert(1, line(self.1.iter().map(|is_number| if *is_number { "--:" } else { "---" }.into()).collect()));
+        lines.concat()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -54,4 +83,14 @@ pub fn counted(count: usize, noun: &str) -> String {
         "s"
     };
     format!("{} {noun}{ending}", grouped(count as u64))
+}
+
+/// Text that Markdown shows as it is.
+pub fn literal(text: &str) -> String {
+    let escape = |c: char| match c {
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '|' | '#' | '&' | '~' | '$' | '@' => format!("\\{c}"),
+        _ if c.is_control() => " ".into(),
+        _ => c.into(),
+    };
+    text.chars().map(escape).collect()
 }

@@ -84,6 +84,7 @@ pub fn outcome(plan: &Plan, scenario: &Scenario, network: &Network<impl Plane>, 
         drops,
         unaccounted,
         ports,
+        nodes: crate::report::NodeReport::all(plan),
         ..Outcome::default()
     }
 }
@@ -219,9 +220,7 @@ fn totals(ledgers: &[FlowLedger], flows: &[FlowReport], ports: &[PortReport], sp
     let sum = |count: fn(&FlowReport) -> u64| flows.iter().map(count).sum::<u64>();
     let (sent, received, dropped) = (sum(|f| f.sent_packets), sum(|f| f.received_packets), sum(|f| f.dropped_packets));
     let payload: Bytes = ledgers.iter().map(|ledger| ledger.payload).sum();
-    let mut latency = FlowLedger::default().latency;
-    ledgers.iter().for_each(|ledger| latency += &ledger.latency);
-    let slowest = flows.iter().map(|flow| flow.latency_max_ns).max().unwrap_or(0);
+    let [latency_p50_ns, latency_p99_ns] = FlowLedger::latencies_ns(ledgers, [50.0, 99.0]);
     let squares: f64 = flows.iter().map(|flow| (flow.goodput_bps as f64).powi(2)).sum();
     Totals {
         sent_packets: sent,
@@ -236,8 +235,8 @@ fn totals(ledgers: &[FlowLedger], flows: &[FlowReport], ports: &[PortReport], sp
         ecn_marked_packets: ledgers.iter().map(|ledger| ledger.marked).sum(),
         goodput_bps: BitRate::of(payload, span).0,
         fairness: (sum(|flow| flow.goodput_bps) as f64).powi(2) / (flows.len() as f64 * squares).max(1.0),
-        latency_p50_ns: latency.value_at_quantile(0.5).min(slowest),
-        latency_p99_ns: latency.value_at_quantile(0.99).min(slowest),
+        latency_p50_ns,
+        latency_p99_ns,
         wall_seconds: wall.as_secs_f64(),
         retransmitted_packets: sum(|flow| flow.retransmitted_packets),
         timeouts: sum(|flow| flow.timeouts),

@@ -6,6 +6,7 @@ mod flows;
 mod judge;
 mod measure;
 mod paths;
+mod recorder;
 mod run;
 mod simulate;
 mod tuning;

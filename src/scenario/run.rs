@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::measure::{self, Measured};
+use super::recorder::Recorder;
 use super::watch::Watch;
 use super::{Fabric, Pace, Scenario, convergence, judge, paths};
 use crate::diagnose;
@@ -65,11 +66,12 @@ fn send_traffic(plan: &Plan, scenario: &Scenario, pfc: Option<bool>, fabric: &mu
         network.plane.start_streams(&streams);
         network.begin_test(streams, scenario.options.seed);
     });
+    let mut recorder = fabric.network(|network| Recorder::new(scenario, &paths, network));
     crate::kernel::memory::use_huge_pages();
     let (started, slipped, sessions_lost) = (Instant::now(), fabric.slipped(), fabric.sessions_lost());
     let phases = match scenario.kind {
         Some(TestKind::Convergence) => convergence::run(plan, scenario, fabric),
-        _ => drive(plan, scenario, &label, &mut watch, fabric).map(|()| Vec::new()),
+        _ => drive(plan, scenario, &label, &mut watch, &mut recorder, fabric).map(|()| Vec::new()),
     };
     let (wall, sessions_lost) = (started.elapsed(), fabric.sessions_lost() - sessions_lost);
     fabric.set_pace(Pace::Free)?;
@@ -84,12 +86,19 @@ fn send_traffic(plan: &Plan, scenario: &Scenario, pfc: Option<bool>, fabric: &mu
     Ok(fabric.network(|network| {
         let outcome = measure::outcome(plan, scenario, network, measured);
         let findings = diagnose::findings(&measure::evidence(plan, scenario, network, &settings, &paths, &outcome));
-        Outcome { findings, ..outcome }
+        Outcome { findings, history: recorder.history(plan, &outcome.flows, &network.traffic.ledger.flows), ..outcome }
     }))
 }
 
 /// A free clock stands still while routing answers an event, so the result does not depend on FRR's speed.
-fn drive(plan: &Plan, scenario: &Scenario, label: &str, watch: &mut Watch, fabric: &mut impl Fabric) -> Result<()> {
+fn drive(
+    plan: &Plan,
+    scenario: &Scenario,
+    label: &str,
+    watch: &mut Watch,
+    recorder: &mut Recorder,
+    fabric: &mut impl Fabric,
+) -> Result<()> {
     const PACED_POLL: Duration = Duration::from_millis(1);
     // The end of the warm-up is the entry without an action.
     let mut timetable: Vec<_> = scenario.timetable().into_iter().map(|(at, step)| (at, Some(step))).collect();
@@ -109,6 +118,7 @@ fn drive(plan: &Plan, scenario: &Scenario, label: &str, watch: &mut Watch, fabri
                 }
                 Some(step) => fabric.act(&step)?,
                 None => fabric.network(|network| {
+                    recorder.end_warmup(network);
                     network.restart_counters(scenario.options.seed);
                     network.traffic.ledger.flows.iter_mut().for_each(FlowLedger::end_warmup);
                 }),
@@ -120,6 +130,7 @@ fn drive(plan: &Plan, scenario: &Scenario, label: &str, watch: &mut Watch, fabri
         } else {
             fabric.network(|network| watch.step(network, next_event));
         }
+        fabric.network(|network| recorder.sample(network));
         if !fabric.network(|network| watch.goes_on(network, next_event != Time::NEVER)) {
             return Ok(());
         }

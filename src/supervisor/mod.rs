@@ -21,5 +21,6 @@ mod status;
 mod testing;
 mod timeline;
 mod trace;
+mod watching;
 
 pub use server::{launch, serve};

@@ -131,6 +131,8 @@ async fn answer(lab: Arc<Lab>, request: Request, reporter: Reporter) -> Vec<u8> 
         Request::Save => encode(lab.save().await),
         Request::Export { format, nodes } => encode(lab.export(format, &nodes)),
         Request::NicSettings(port) => encode(lab.nic_settings(&port)),
+        Request::Snapshot => encode(lab.snapshot().await),
+        Request::Tap(port) => encode(lab.tap(&port)),
         Request::Status => encode(lab.status().await),
         Request::Counters => encode(lab.counters().await),
         Request::Test { name, options } => encode(lab.test(&name, &options, reporter).await),

@@ -67,8 +67,8 @@ impl Lab {
                 let mut report = PortReport::new(&state.plan, id, network.port(id)?, &counted);
                 report.malformed_frames += state.nodes.get(&id.node)?.neighbours.malformed_on(id.port);
                 Some(match kernel.get(&id) {
-                    Some(PortState { rx_packets, tx_packets, .. }) => {
-                        PortReport { rx_packets: *rx_packets, tx_packets: *tx_packets, ..report }
+                    Some(&PortState { rx_packets, tx_packets, tx_bytes, .. }) => {
+                        PortReport { rx_packets, tx_packets, tx_bytes, ..report }
                     }
                     None => report,
                 })

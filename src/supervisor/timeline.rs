@@ -32,6 +32,10 @@ impl Default for Timeline {
 }
 
 impl Timeline {
+    pub fn age(&self) -> Duration {
+        self.started.elapsed()
+    }
+
     pub fn add(&self, kind: EventKind, place: impl ToString, text: impl ToString) {
         self.events.send_modify(|events| {
             let (number, wall_seconds) =

@@ -95,6 +95,14 @@ impl FlowLedger {
         self.latency.reset();
     }
 
+    /// Over all packets of these flows.
+    pub fn latencies_ns<const N: usize>(flows: &[Self], percentiles: [f64; N]) -> [u64; N] {
+        let mut all = Self::default().latency;
+        flows.iter().for_each(|flow| all += &flow.latency);
+        let slowest = flows.iter().map(Self::slowest_ns).max().unwrap_or(0);
+        percentiles.map(|percentile| all.value_at_percentile(percentile).min(slowest))
+    }
+
     pub fn fastest_ns(&self) -> u64 {
         self.fastest.min(self.slowest).as_nanos()
     }

@@ -19,3 +19,4 @@ mod programs;
 mod relink;
 mod roce;
 mod routing;
+mod watching;

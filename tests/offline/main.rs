@@ -6,6 +6,7 @@ mod support;
 
 mod export;
 mod findings;
+mod pictures;
 mod sim;
 mod sweep;
 mod validate;

@@ -1,0 +1,26 @@
+use std::path::PathBuf;
+
+use super::{Global, Verdict, input, output};
+use crate::error::Result;
+use crate::report::SCHEMA;
+use crate::report::graph::Format;
+
+#[derive(clap::Args)]
+pub struct Args {
+    file: PathBuf,
+    /// If left out, the ending of --output decides, or else it is SVG
+    #[arg(long, value_name = "svg|dot|mermaid")]
+    format: Option<Format>,
+    /// Where to write it; standard output if left out
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(global: &Global, args: Args) -> Result<Verdict> {
+    let by_ending = args.output.as_ref().and_then(|path| path.extension()?.to_str()?.parse().ok());
+    let format = args.format.or(by_ending).unwrap_or(Format::Svg);
+    let text = format.draw(&input::load(&args.file)?.1);
+    args.output.iter().try_for_each(|path| output::write_file(path, text.as_bytes()))?;
+    let shown = if args.output.is_some() { "" } else { &text };
+    global.print_either(&serde_json::json!({"schema": SCHEMA, "format": format, "text": text}), shown)
+}

@@ -1,0 +1,55 @@
+//! Results for a CI system: JUnit XML, and Markdown for a job's summary.
+
+use maud::{PreEscaped, html};
+
+use super::table::literal;
+use super::{Outcome, outcome_tables};
+
+/// A suite for each test, and a case for each check.
+pub fn junit(outcomes: &[Outcome]) -> String {
+    let failures = |outcome: &Outcome| outcome.checks.iter().filter(|check| !check.passed).count();
+    let alarms = |outcome: &Outcome| -> String {
+        outcome
+            .findings
+            .iter()
+            .filter(|finding| finding.alarm)
+            .map(|finding| format!("{} {}\n", finding.text, finding.advice))
+            .collect()
+    };
+    let xml = html! {
+        (PreEscaped("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"))
+        testsuites tests=(outcomes.iter().map(|outcome| outcome.checks.len()).sum::<usize>()) failures=(outcomes.iter().map(failures).sum::<usize>()) {
+            @for outcome in outcomes {
+                @let name = format!("{}.{}", outcome.lab, outcome.test);
+                testsuite name=(name) tests=(outcome.checks.len()) failures=(failures(outcome)) errors="0" time=(format!("{:.3}", outcome.totals.wall_seconds)) {
+                    @for check in &outcome.checks {
+                        testcase classname=(name) name=(check.name) {
+                            @if !check.passed {
+                                failure message={(check.found) " (expected " (check.expected) ")"} { (alarms(outcome)) }
+                            }
+                        }
+                    }
+                    system-out { (outcome) }
+                }
+            }
+        }
+        "\n"
+    };
+    // XML has no way to write these.
+    xml.0.replace(|c: char| c.is_control() && c != '\n' || c == '\u{fffe}' || c == '\u{ffff}', "\u{fffd}")
+}
+
+pub fn markdown(outcomes: &[Outcome]) -> String {
+    let mut text = String::new();
+    for outcome in outcomes {
+        text += &format!("## {}: {} on {}\n\n", outcome.verdict(), literal(&outcome.test), literal(&outcome.lab));
+        for finding in &outcome.findings {
+            let kind = if finding.alarm { "Alarm" } else { "Note" };
+            text += &format!("**{kind}.** {} {}\n\n", literal(&finding.text), literal(&finding.advice));
+        }
+        for table in [outcome_tables::checks(outcome), outcome_tables::totals(&outcome.runs())] {
+            text += &(table.markdown() + "\n");
+        }
+    }
+    text
+}

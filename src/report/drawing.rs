@@ -1,0 +1,233 @@
+//! The fabric as SVG, for `graph`, the report and the live view. Each half of a cable shows what its own port sends.
+
+use std::collections::HashMap;
+
+use maud::{Markup, html};
+use serde::{Deserialize, Serialize};
+
+use super::layout::{Layout, Place, Point, Socket};
+use super::{PortReport, grouped};
+use crate::lab::{Plan, Role};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NodeReport {
+    pub name: String,
+    pub role: Role,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub description: String,
+}
+
+impl NodeReport {
+    pub fn all(plan: &Plan) -> Vec<Self> {
+        let report = |node: &crate::lab::Node| Self {
+            name: node.name.to_string(),
+            role: node.role,
+            description: node.description.clone(),
+        };
+        plan.nodes.values().map(report).collect()
+    }
+}
+
+/// A port over some stretch of time.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct PortLook {
+    #[serde(rename = "port")]
+    pub label: String,
+    pub planned: Option<String>,
+    pub peer: Option<String>,
+    pub fault: Option<String>,
+    pub sent_bps: u64,
+    /// These two are shares of the time.
+    pub load: f64,
+    pub paused: f64,
+    pub pause_frames_sent: u64,
+    pub pause_frames_received: u64,
+    pub ecn_marked_packets: u64,
+    pub dropped_packets: u64,
+}
+
+impl PortLook {
+    pub fn of_plan(plan: &Plan) -> Vec<Self> {
+        let look = |(id, port): (_, &crate::lab::Port)| {
+            let peer = port.peer.map(|peer| plan.label(peer));
+            Self { label: plan.label(id), planned: peer.clone(), peer, ..Self::default() }
+        };
+        plan.ports().map(look).collect()
+    }
+
+    /// What the counters have gained within `seconds`.
+    pub fn between(before: &PortReport, after: &PortReport, seconds: f64) -> Self {
+        let gain = |count: fn(&PortReport) -> u64| count(after).saturating_sub(count(before));
+        let per_second = |amount: u64| amount as f64 / seconds.max(1e-12);
+        let sent_bps = per_second(8 * gain(|port| port.tx_bytes));
+        let paused_ns = after.priorities.iter().map(|lane| {
+            let earlier = before.priorities.iter().find(|old| old.priority == lane.priority);
+            lane.paused_ns.saturating_sub(earlier.map_or(0, |old| old.paused_ns))
+        });
+        Self {
+            label: after.label(),
+            planned: after.peer.clone(),
+            peer: after.peer.clone(),
+            fault: None,
+            sent_bps: sent_bps as u64,
+            load: (sent_bps / after.speed_bps.max(1) as f64).min(1.0),
+            paused: (per_second(paused_ns.max().unwrap_or(0)) / 1e9).min(1.0),
+            pause_frames_sent: gain(|port| port.pause_frames_sent),
+            pause_frames_received: gain(|port| port.pause_frames_received),
+            ecn_marked_packets: gain(|port| port.priorities.iter().map(|lane| lane.ecn_marked_packets).sum()),
+            dropped_packets: gain(|port| port.dropped_packets),
+        }
+    }
+
+    pub fn is_miswired(&self) -> bool {
+        self.peer.is_some() && self.peer != self.planned
+    }
+
+    fn is_paused(&self) -> bool {
+        self.paused > 0.0 || self.pause_frames_received > 0
+    }
+
+    pub fn summary(&self) -> String {
+        let parts = [
+            Some(
+                self.peer
+                    .as_ref()
+                    .map_or(format!("{} has no cable", self.label), |peer| format!("{} to {peer}", self.label)),
+            ),
+            (self.peer != self.planned).then(|| format!("planned: {}", self.planned.as_deref().unwrap_or("no cable"))),
+            (self.load >= 0.005).then(|| format!("sends at {:.0}% of the link", 100.0 * self.load)),
+            self.is_paused().then(|| format!("paused {:.0}% of the time", 100.0 * self.paused)),
+            (self.dropped_packets > 0).then(|| format!("{} dropped", grouped(self.dropped_packets))),
+            self.fault.clone(),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
+}
+
+/// The half of a cable that starts at `near`, as a quadratic curve. Within a tier, cables arch.
+struct Half([Point; 3]);
+
+impl Half {
+    fn new(near: Socket, far: Socket) -> Self {
+        let ([x0, y0], [x1, y1]) = (near.at, far.at);
+        let middle = [(x0 + x1) / 2.0, (y0 + y1) / 2.0];
+        if near.faces_up != far.faces_up {
+            return Self([near.at, [(x0 + middle[0]) / 2.0, (y0 + middle[1]) / 2.0], middle]);
+        }
+        let rise = (30.0 + (x1 - x0).abs() / 9.0).min(100.0);
+        let crest = if near.faces_up { y0.min(y1) - rise } else { y0.max(y1) + rise };
+        Self([near.at, [x0, crest], [middle[0], crest]])
+    }
+
+    fn path(&self) -> String {
+        let [[a, b], [c, d], [e, f]] = self.0;
+        format!("M{a:.1} {b:.1}Q{c:.1} {d:.1} {e:.1} {f:.1}")
+    }
+
+    /// Moves a shape to that share of the way, with its x axis toward the port.
+    fn transform_at(&self, t: f64) -> String {
+        let [start, bend, end] = self.0;
+        let [from, to] =
+            [[start, bend], [bend, end]].map(|[a, b]| [0, 1].map(|axis| a[axis] + t * (b[axis] - a[axis])));
+        let [x, y] = [0, 1].map(|axis| from[axis] + t * (to[axis] - from[axis]));
+        format!("translate({x:.1} {y:.1}) rotate({:.0})", (from[1] - to[1]).atan2(from[0] - to[0]).to_degrees())
+    }
+}
+
+const PAUSE_MARK: &str = "M7 0L-6 -6V6Z";
+const DROP_MARK: &str = "M-6 -6L6 6M6 -6L-6 6";
+
+pub struct Drawing<'a> {
+    pub nodes: &'a [NodeReport],
+    pub ports: &'a [PortLook],
+    pub selected: Option<&'a str>,
+}
+
+impl Drawing<'_> {
+    /// A `standalone` one carries its style sheet.
+    pub fn svg(&self, standalone: bool) -> Markup {
+        let layout = Layout::new(self.nodes, self.ports);
+        let socket = |label: &Option<String>| layout.sockets.get(label.as_deref()?).copied();
+        let drawn: Vec<(&PortLook, Socket)> =
+            self.ports.iter().filter_map(|port| Some((port, *layout.sockets.get(port.label.as_str())?))).collect();
+        let halves: HashMap<&str, Half> = drawn
+            .iter()
+            .filter_map(|(port, near)| Some((port.label.as_str(), Half::new(*near, socket(&port.peer)?))))
+            .collect();
+        let [width, height] = layout.size.map(f64::round);
+        html! {
+            svg.fabric xmlns="http://www.w3.org/2000/svg" viewBox={"0 0 " (width) " " (height)} role="img" aria-label="The fabric, tier by tier" {
+                @if standalone { style { (super::STYLE) } rect.backdrop width="100%" height="100%" {} }
+                g { @for (port, near) in drawn.iter().filter(|(port, _)| port.peer != port.planned) {
+                    @if let Some(far) = socket(&port.planned) { path.missing d=(Half::new(*near, far).path()) {} }
+                } }
+                g { @for (port, _) in &drawn {
+                    @if let Some(half) = halves.get(port.label.as_str()) { (self.cable(port, half)) }
+                } }
+                g { @for place in &layout.places { (node(place)) } }
+                g { @for (port, near) in &drawn { (self.port(port, near.at, halves.get(port.label.as_str()))) } }
+            }
+        }
+    }
+
+    fn cable(&self, port: &PortLook, half: &Half) -> Markup {
+        html! {
+            path.cable.busy[port.load >= 0.01].paused[port.is_paused()].miswired[port.is_miswired()].faulty[port.fault.is_some()]
+                .selected[self.selected.is_some_and(|label| label == port.label || Some(label) == port.peer.as_deref())]
+                d=(half.path()) stroke-width=(format!("{:.1}", 1.3 + 4.2 * port.load)) data-cable=(port.label) {
+                title { (port.summary()) }
+            }
+        }
+    }
+
+    fn port(&self, port: &PortLook, [x, y]: Point, half: Option<&Half>) -> Markup {
+        let badge = [(port.fault.is_some(), "!"), (port.is_miswired(), "≠")].into_iter().find(|(applies, _)| *applies);
+        html! {
+            g {
+                @if let Some(half) = half.filter(|_| port.is_paused()) { path.pause-mark d=(PAUSE_MARK) transform=(half.transform_at(0.55)) {} }
+                g transform=(format!("translate({x:.1} {y:.1})")) {
+                    circle.port.empty[port.peer.is_none()].selected[self.selected == Some(&port.label)] r="4.5" data-port=(port.label) data-peer=[&port.peer] {
+                        title { (port.summary()) }
+                    }
+                    @if let Some((_, sign)) = badge { (badge_of(sign)) }
+                    @if port.dropped_packets > 0 { path.drop-mark d=(DROP_MARK) {} }
+                }
+            }
+        }
+    }
+}
+
+fn badge_of(sign: &str) -> Markup {
+    html! { g.badge.wrong[sign == "≠"] { circle r="7" {} text y="4" text-anchor="middle" { (sign) } } }
+}
+
+fn node(Place { node, centre: [x, y], size: [width, height] }: &Place) -> Markup {
+    let is_host = node.role == Role::Host;
+    html! {
+        g.node.host[is_host] transform=(format!("translate({x:.1} {y:.1})")) data-node=(node.name) {
+            title { (node.name) ", " (node.role) @if !node.description.is_empty() { ": " (node.description.replace(char::is_control, " ")) } }
+            rect x=(-(width / 2.0).round()) y=(-(height / 2.0).round()) width=(width.round()) height=(height.round()) rx=(if is_host { 9 } else { 3 }) {}
+            text y="4.5" text-anchor="middle" transform=[(height > width).then_some("rotate(-90)")] { (node.name) }
+        }
+    }
+}
+
+pub fn legend(is_live: bool) -> Markup {
+    let line = |class: &str, width: u8| html! { path class=(class) d="M-14 0H14" stroke-width=(width) {} };
+    let entries = [
+        (line("cable busy", 5), "wider is busier"),
+        (
+            html! { (line("cable paused", 2)) path.pause-mark d=(PAUSE_MARK) {} },
+            "pause frames, toward the port they stop",
+        ),
+        (html! { path.drop-mark d=(DROP_MARK) {} }, "drops"),
+        (badge_of("!"), "fault"),
+        (badge_of("≠"), "miswired"),
+        (line("missing", 1), "planned, not there"),
+    ];
+    html! {
+        ul.legend { @for (shape, meaning) in entries.iter().take(if is_live { 6 } else { 3 }) {
+            li { svg viewBox="-15 -8 30 16" width="30" height="16" aria-hidden="true" { (shape) } (meaning) }
+        } }
+    }
+}

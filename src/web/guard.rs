@@ -1,0 +1,73 @@
+//! Who may ask. The page commands a root process, and any site that the user visits can send requests to loopback.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use crate::error::{Context, Result, error};
+
+#[derive(Clone)]
+pub struct Token(pub Arc<str>);
+
+impl Token {
+    /// For a scraper that must outlast a restart.
+    const VARIABLE: &str = "LABCTL_WEB_TOKEN";
+
+    pub fn new() -> Result<Self> {
+        if let Ok(given) = std::env::var(Self::VARIABLE) {
+            let is_fit = given.len() >= 16 && given.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+            return is_fit
+                .then(|| Self(given.into()))
+                .ok_or_else(|| error!("{} needs at least 16 letters or digits, and no other signs", Self::VARIABLE));
+        }
+        let mut bytes = [0; 16];
+        std::fs::File::open("/dev/urandom")
+            .and_then(|mut source| source.read_exact(&mut bytes))
+            .context("make a token")?;
+        Ok(Self(format!("{:032x}", u128::from_ne_bytes(bytes)).into()))
+    }
+
+    /// Takes as long wherever the difference is.
+    fn is(&self, shown: &str) -> bool {
+        shown.len() == self.0.len()
+            && shown.bytes().zip(self.0.bytes()).fold(0, |sum, (a, b)| std::hint::black_box(sum | a ^ b)) == 0
+    }
+}
+
+fn refusal(token: &Token, request: &Request) -> Option<(StatusCode, &'static str)> {
+    let field = |name: header::HeaderName| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
+    let host = field(header::HOST).unwrap_or_default();
+    // Any port, because an SSH tunnel may have another.
+    let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
+    if !["127.0.0.1", "localhost", "[::1]"].contains(&name) {
+        return Some((StatusCode::FORBIDDEN, "labctl answers only as localhost\n"));
+    }
+    if field(header::ORIGIN).is_some_and(|origin| origin != format!("http://{host}")) {
+        return Some((StatusCode::FORBIDDEN, "labctl answers only its own page\n"));
+    }
+    let in_address =
+        request.uri().query().unwrap_or_default().split('&').filter_map(|pair| pair.strip_prefix("token="));
+    let mut shown = in_address.chain(field(header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer ")));
+    (!shown.any(|shown| token.is(shown)))
+        .then_some((StatusCode::UNAUTHORIZED, "use the address that `labctl web` printed, with its token\n"))
+}
+
+pub async fn admit(State(token): State<Token>, request: Request, next: Next) -> Response {
+    const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
+    let mut response = match refusal(&token, &request) {
+        Some(refusal) => refusal.into_response(),
+        None => next.run(request).await,
+    };
+    let fields = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    response.headers_mut().extend(fields.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}

@@ -1,0 +1,158 @@
+//! The live page and the metrics, as one more client of the control socket.
+
+mod guard;
+mod view;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::{Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router, middleware};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+pub use guard::Token;
+
+use crate::control::{Client, LabFolder, Request};
+use crate::error::{Context, Error, Result, error};
+use crate::lab::Action;
+use crate::report::{self, Changed, Outcome, PortLook, Snapshot, Status};
+use crate::scenario::Options;
+
+/// However many viewers there are, the lab is asked no more often than this.
+const SNAPSHOT_AGE: Duration = Duration::from_millis(200);
+const STATUS_AGE: Duration = Duration::from_secs(2);
+
+struct Server {
+    lab: LabFolder,
+    sight: Mutex<Sight>,
+    last_outcome: Mutex<Option<Outcome>>,
+}
+
+#[derive(Default)]
+struct Sight {
+    taken_at: Option<Instant>,
+    snapshot: Snapshot,
+    activity: Vec<PortLook>,
+    status: Option<(Instant, Status)>,
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        (StatusCode::BAD_REQUEST, self.to_string()).into_response()
+    }
+}
+
+/// Returns when the lab is gone.
+pub fn serve(lab: LabFolder, listener: TcpListener, token: Token) -> Result<()> {
+    let supervisor = lab.supervisor().ok_or_else(|| lab.supervisor_gone())?;
+    let server = Arc::new(Server { lab, sight: Mutex::default(), last_outcome: Mutex::default() });
+    let shell = Html(view::shell(&token));
+    let routes = Router::new()
+        .route("/", get(shell))
+        .route("/app.js", get(async || ([(header::CONTENT_TYPE, "text/javascript")], include_str!("app.js"))))
+        .route("/view", get(look))
+        .route("/act", post(act))
+        .route("/test", post(test))
+        .route("/report", get(last_report))
+        .route("/metrics", get(metrics))
+        .layer(middleware::from_fn_with_state(token, guard::admit))
+        .with_state(server);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("start a runtime")?;
+    let served = runtime.block_on(async {
+        listener.set_nonblocking(true)?;
+        tokio::select! {
+            served = axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).into_future() => served,
+            _ = tokio::task::spawn_blocking(move || while !supervisor.wait(Duration::MAX) {}) => Ok(()),
+        }
+    });
+    runtime.shutdown_background();
+    served.context("serve the page")
+}
+
+impl Server {
+    fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        Client::query(&self.lab, request)
+    }
+
+    /// The control socket blocks, so its users get a thread.
+    async fn apart<T: Send + 'static>(
+        self: Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        tokio::task::spawn_blocking(move || work(&self)).await.context("finish a request")?
+    }
+
+    fn refresh(&self, sight: &mut Sight, with_sessions: bool) -> Result<()> {
+        if sight.taken_at.is_none_or(|at| at.elapsed() > SNAPSHOT_AGE) {
+            let snapshot: Snapshot = self.ask(&Request::Snapshot)?;
+            // What happened while nobody looked is not news.
+            let is_recent = sight.taken_at.is_some_and(|at| at.elapsed() < 10 * SNAPSHOT_AGE);
+            sight.activity = snapshot.activity_since(if is_recent { &sight.snapshot } else { &snapshot });
+            (sight.snapshot, sight.taken_at) = (snapshot, Some(Instant::now()));
+        }
+        if with_sessions && sight.status.as_ref().is_none_or(|(at, _)| at.elapsed() > STATUS_AGE) {
+            sight.status = Some((Instant::now(), self.ask(&Request::Status)?));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+struct Selection {
+    port: Option<String>,
+}
+
+async fn look(
+    State(server): State<Arc<Server>>,
+    Query(Selection { port }): Query<Selection>,
+) -> Result<Json<view::Parts>> {
+    let parts = server.apart(move |server| {
+        let mut sight = server.sight.lock();
+        server.refresh(&mut sight, port.is_some())?;
+        Ok(view::parts(&sight, port.as_deref()))
+    });
+    parts.await.map(Json)
+}
+
+async fn act(State(server): State<Arc<Server>>, words: String) -> Result<String> {
+    let action: Action = words.parse().map_err(Error::new)?;
+    let changed = server.apart(|server| {
+        let changed: Changed = server.ask(&Request::Act { action, wait: None })?;
+        *server.sight.lock() = Sight::default();
+        Ok(changed.to_string())
+    });
+    changed.await
+}
+
+#[derive(Deserialize)]
+struct Trial {
+    name: String,
+    pfc: Option<bool>,
+}
+
+async fn test(State(server): State<Arc<Server>>, Query(Trial { name, pfc }): Query<Trial>) -> Result<Html<String>> {
+    let verdict = server.apart(move |server| {
+        let outcome: Outcome =
+            server.ask(&Request::Test { name, options: Options { pfc, seed: 1, ..Options::default() } })?;
+        Ok(Html(report::verdict(server.last_outcome.lock().insert(outcome)).0))
+    });
+    verdict.await
+}
+
+async fn last_report(State(server): State<Arc<Server>>) -> Result<Html<String>> {
+    let page = server.last_outcome.lock().as_ref().map(|outcome| report::page(std::slice::from_ref(outcome)));
+    page.map(Html).ok_or_else(|| error!("no test has been run from this page"))
+}
+
+async fn metrics(State(server): State<Arc<Server>>) -> Result<impl IntoResponse> {
+    let text = server.apart(|server| {
+        Ok(report::prometheus::metrics(&server.ask(&Request::Snapshot)?, &server.ask(&Request::Status)?))
+    });
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await?))
+}
