@@ -60,6 +60,9 @@ pub trait Plane {
     fn send_pause(&mut self, from: PortId, to: PortId, frame: &PfcFrame);
     /// Whether the frame that is due has really crossed the cable.
     fn receive_pause(&mut self, at: PortId, frame: &PfcFrame) -> bool;
+    /// A hint that the node will do nothing more for a while.
+    fn end_turn(&mut self, _node: crate::lab::NodeId) {}
+
     /// Carries out whatever is still batched. Until then, a packet need only move once it is due somewhere.
     fn flush(&mut self);
     fn take_strays(&mut self) -> Vec<Stray>;

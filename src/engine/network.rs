@@ -159,6 +159,7 @@ impl<P: Plane> Network<P> {
                 turn.handle(agent, event);
             }
             self.agenda.end_turn(node);
+            self.plane.end_turn(node);
         }
         self.plane.flush();
         self.now = self.now.max(until);

@@ -4,6 +4,7 @@ mod bridges;
 pub mod capture;
 pub mod classes;
 pub mod classic_bpf;
+pub mod courier;
 pub mod datagrams;
 pub mod dcb;
 pub mod features;

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_NETFILTER};
 
+use super::courier::{Courier, Outbox};
 use super::inbox::{Inbox, enlarge_buffers};
 use super::{ifindex, ruleset};
 use crate::lab::PortNo;
@@ -57,7 +58,7 @@ pub enum Verdict {
 }
 
 pub struct Queue {
-    socket: Socket,
+    outbox: std::sync::Arc<Outbox>,
     bound: BTreeSet<u16>,
     pending: Vec<u8>,
 }
@@ -68,7 +69,11 @@ impl Queue {
         socket.bind_auto()?;
         socket.connect(&SocketAddr::new(0, 0))?;
         enlarge_buffers(socket.as_fd())?;
-        Ok(Self { socket, bound: BTreeSet::new(), pending: Vec::new() })
+        Ok(Self {
+            outbox: Outbox { socket, messages: Default::default() }.into(),
+            bound: BTreeSet::new(),
+            pending: Vec::new(),
+        })
     }
 
     /// A refusal arrives as a notice.
@@ -84,7 +89,7 @@ impl Queue {
         ];
         let mut message = Vec::new();
         append(&mut message, MESSAGE_CONFIG, queue, &attributes);
-        self.socket.send(&message, 0).map(drop)
+        self.outbox.socket.send(&message, 0).map(drop)
     }
 
     /// Takes effect at the next `flush`.
@@ -108,10 +113,21 @@ impl Queue {
         }
     }
 
+    /// Returns once every verdict so far has been sent.
     pub fn flush(&mut self) {
-        // Should the kernel be out of memory, the verdicts stay for the next try.
-        if !self.pending.is_empty() && self.socket.send(&self.pending, 0).is_ok() {
-            self.pending.clear();
+        let mut messages = self.outbox.messages.lock();
+        messages.append(&mut self.pending);
+        self.outbox.send(&mut messages);
+    }
+
+    /// Has the verdicts so far sent meanwhile, unless the courier is still busy with earlier ones.
+    pub fn hand_to(&mut self, courier: &Courier) {
+        let messages =
+            Some(&self.outbox).filter(|_| !self.pending.is_empty()).and_then(|outbox| outbox.messages.try_lock());
+        if let Some(mut messages) = messages.filter(|messages| messages.is_empty()) {
+            std::mem::swap(&mut *messages, &mut self.pending);
+            drop(messages);
+            courier.call(&self.outbox);
         }
     }
 
@@ -122,7 +138,7 @@ impl Queue {
 
 impl AsFd for Queue {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.outbox.socket.as_fd()
     }
 }
 

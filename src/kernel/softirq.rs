@@ -28,6 +28,15 @@ impl Barrier {
         is_first
     }
 
+    pub fn wait_on(&self, cpus: impl IntoIterator<Item = usize>) {
+        for cpu in cpus {
+            let Ok(allowed) = nix::sched::sched_getaffinity(Pid::from_raw(0)) else { return };
+            pin_to(cpu).ok();
+            self.wait();
+            sched_setaffinity(Pid::from_raw(0), &allowed).ok();
+        }
+    }
+
     pub fn wait(&self) {
         // A cable passes the backlog twice, and a tunnel's end once more.
         for _ in 0..4 {
@@ -36,11 +45,19 @@ impl Barrier {
     }
 }
 
-/// Before Linux 6.5 the work is put off whenever `ksoftirqd` is awake. The marker then only helps a thread
-/// that stays on one CPU.
+fn pin_to(cpu: usize) -> nix::Result<()> {
+    let mut only = CpuSet::new();
+    only.set(cpu).and_then(|()| sched_setaffinity(Pid::from_raw(0), &only))
+}
+
+/// Before Linux 6.5 the work is put off whenever `ksoftirqd` is awake.
+pub fn is_often_deferred() -> bool {
+    super::features::kernel_version() < (6, 5)
+}
+
+/// The marker only helps a thread that stays on one CPU.
 pub fn pin_thread_if_deferred() {
-    if super::features::kernel_version() < (6, 5) {
-        let mut here = CpuSet::new();
-        sched_getcpu().and_then(|cpu| here.set(cpu)).and_then(|()| sched_setaffinity(Pid::from_raw(0), &here)).ok();
+    if is_often_deferred() {
+        sched_getcpu().and_then(pin_to).ok();
     }
 }

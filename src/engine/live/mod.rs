@@ -81,6 +81,7 @@ pub struct LivePlane {
     readable: Arc<Epoll>,
     inbox: Inbox,
     barrier: Barrier,
+    courier: Option<crate::kernel::courier::Courier>,
 }
 
 impl LivePlane {
@@ -98,6 +99,7 @@ impl LivePlane {
             flushed: HashSet::new(),
             readable: Arc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).context("create an epoll instance")?),
             inbox: Inbox::default(),
+            courier: crate::kernel::courier::Courier::hire(),
             barrier: panel.run(Barrier::open).context("open the engine's marker socket")?,
         })
     }
@@ -284,6 +286,7 @@ impl Plane for LivePlane {
         }
         if !self.sightings.has_seen_packet(at, packet.fingerprint) && !ends_here {
             self.read_queue(from.node);
+            self.barrier.wait_on(self.courier.iter().flat_map(|courier| courier.take_cpus()));
             self.barrier.wait();
             self.look_for_packets(at.node);
         }
@@ -327,6 +330,12 @@ impl Plane for LivePlane {
             self.read_pauses(at.node);
         }
         self.sightings.take_pause(at, frame)
+    }
+
+    fn end_turn(&mut self, node: NodeId) {
+        if let Some((sockets, courier)) = self.nodes.get_mut(&node).zip(self.courier.as_ref()) {
+            sockets.queue.hand_to(courier);
+        }
     }
 
     fn flush(&mut self) {
