@@ -24,6 +24,20 @@ pub fn incast() {
     report("lossless incast, in wall time", &Vec::from_iter((0..5).map(rate)), "Gb/s", Target::AtLeast(1.0));
 }
 
+/// `top` asks for what the page asks for, and as often.
+pub fn watching() {
+    let lab = Lab::up(&bundled("pfc-incast"));
+    let seconds = || number(&lab.test("incast --duration 6ms")["totals"]["wall_seconds"]);
+    let watched = || {
+        let lines =
+            ["top --interval 250ms".into(), format!("capture leaf1:eth1 -f pfc -w {}", lab.file.scratch("pauses"))];
+        let _watchers = lines.map(|line: String| crate::support::Background::start(&mut lab.command(&line)));
+        seconds()
+    };
+    let (with, without): (Vec<f64>, Vec<f64>) = (0..9).map(|_| (watched(), seconds())).unzip();
+    report("incast under top and a capture, over one without", &ratios(&with, &without), "times", Target::Under(1.1));
+}
+
 pub fn idle() {
     const WINDOW: Duration = Duration::from_secs(3);
     let lab = Lab::up(&bundled("pfc-incast"));

@@ -63,6 +63,7 @@ fn main() {
         ("up", basics::up_and_down),
         ("incast", basics::incast),
         ("idle", basics::idle),
+        ("watching", basics::watching),
         ("large", basics::large_lab),
         ("emulators", emulators::up_and_down),
         ("iperf", forwarding::without_agents),

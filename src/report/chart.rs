@@ -67,7 +67,9 @@ impl Chart {
             }
             @for (nth, (name, level)) in levels.iter().enumerate() {
                 line.level x1=(LEFT) x2=(RIGHT) y1=(y_of(*level)) y2=(y_of(*level)) {}
-                text.small.halo x=(RIGHT - 112.0 * nth as f64) y=(y_of(*level) - 4.0) text-anchor="end" { (name) " " ((self.show)(*level)) }
+                @let (x, y) = (LEFT + nth as f64 * 180.0, BOTTOM + 34.0);
+                line.level x1=(x) x2=(x + 24.0) y1=(y - 4.0) y2=(y - 4.0) {}
+                text.small x=(x + 30.0) y=(y) { (name) " " ((self.show)(*level)) }
             }
         }
     }

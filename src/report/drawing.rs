@@ -1,4 +1,4 @@
-//! The fabric as SVG, for `graph`, the report and the live view. Each half of a cable shows what its own port sends.
+//! The fabric as SVG, for `graph`, the report and the live view. Each half of a cable belongs to the port at its end.
 
 use std::collections::HashMap;
 
@@ -155,42 +155,64 @@ impl Drawing<'_> {
             .filter_map(|(port, near)| Some((port.label.as_str(), Half::new(*near, socket(&port.peer)?))))
             .collect();
         let [width, height] = layout.size.map(f64::round);
+        let by_label: HashMap<&str, &PortLook> = self.ports.iter().map(|port| (port.label.as_str(), port)).collect();
+        let mut cables: Vec<([&PortLook; 2], &Half)> = drawn
+            .iter()
+            .filter_map(|(port, _)| {
+                Some(([*port, *by_label.get(port.peer.as_deref()?)?], halves.get(port.label.as_str())?))
+            })
+            .collect();
+        // Idle cables go underneath.
+        cables.sort_by_key(|(ends, _)| {
+            ends.iter().any(|end| end.load >= 0.01 || end.is_paused() || end.is_miswired() || end.fault.is_some())
+        });
+        let mark_scale = (width / 1400.0).max(1.0);
         html! {
             svg.fabric xmlns="http://www.w3.org/2000/svg" viewBox={"0 0 " (width) " " (height)} role="img" aria-label="The fabric, tier by tier" {
                 @if standalone { style { (super::STYLE) } rect.backdrop width="100%" height="100%" {} }
                 g { @for (port, near) in drawn.iter().filter(|(port, _)| port.peer != port.planned) {
                     @if let Some(far) = socket(&port.planned) { path.missing d=(Half::new(*near, far).path()) {} }
                 } }
-                g { @for (port, _) in &drawn {
-                    @if let Some(half) = halves.get(port.label.as_str()) { (self.cable(port, half)) }
-                } }
+                g { @for (ends, half) in cables { (self.cable(ends, half)) } }
                 g { @for place in &layout.places { (node(place)) } }
-                g { @for (port, near) in &drawn { (self.port(port, near.at, halves.get(port.label.as_str()))) } }
+                g { @for (port, near) in &drawn { (self.port(port, *near, halves.get(port.label.as_str()), mark_scale)) } }
             }
         }
     }
 
-    fn cable(&self, port: &PortLook, half: &Half) -> Markup {
+    fn cable(&self, [port, far]: [&PortLook; 2], half: &Half) -> Markup {
+        let load = port.load.max(far.load);
         html! {
-            path.cable.busy[port.load >= 0.01].paused[port.is_paused()].miswired[port.is_miswired()].faulty[port.fault.is_some()]
+            path.cable.busy[load >= 0.01].paused[port.is_paused() || far.is_paused()].miswired[port.is_miswired()]
+                .faulty[port.fault.is_some() || far.fault.is_some()]
                 .selected[self.selected.is_some_and(|label| label == port.label || Some(label) == port.peer.as_deref())]
-                d=(half.path()) stroke-width=(format!("{:.1}", 1.3 + 4.2 * port.load)) data-cable=(port.label) {
+                d=(half.path()) stroke-width=(format!("{:.1}", 1.3 + 4.2 * load)) data-cable=(port.label) {
                 title { (port.summary()) }
             }
         }
     }
 
-    fn port(&self, port: &PortLook, [x, y]: Point, half: Option<&Half>) -> Markup {
+    fn port(
+        &self,
+        port: &PortLook,
+        Socket { at: [x, y], scale, .. }: Socket,
+        half: Option<&Half>,
+        mark_scale: f64,
+    ) -> Markup {
         let badge = [(port.fault.is_some(), "!"), (port.is_miswired(), "≠")].into_iter().find(|(applies, _)| *applies);
         html! {
             g {
-                @if let Some(half) = half.filter(|_| port.is_paused()) { path.pause-mark d=(PAUSE_MARK) transform=(half.transform_at(0.55)) {} }
+                @if let Some(half) = half.filter(|_| port.is_paused()) { path.pause-mark d=(PAUSE_MARK) transform=(format!("{} scale({mark_scale:.2})", half.transform_at(0.45))) {} }
                 g transform=(format!("translate({x:.1} {y:.1})")) {
-                    circle.port.empty[port.peer.is_none()].selected[self.selected == Some(&port.label)] r="4.5" data-port=(port.label) data-peer=[&port.peer] {
+                    circle.port.empty[port.peer.is_none()].selected[self.selected == Some(&port.label)] r=(format!("{:.1}", 4.5 * scale)) data-port=(port.label) data-peer=[&port.peer] {
                         title { (port.summary()) }
                     }
-                    @if let Some((_, sign)) = badge { (badge_of(sign)) }
-                    @if port.dropped_packets > 0 { path.drop-mark d=(DROP_MARK) {} }
+                    @if badge.is_some() || port.dropped_packets > 0 {
+                        g transform=(format!("scale({mark_scale:.2})")) {
+                            @if let Some((_, sign)) = badge { (badge_of(sign)) }
+                            @if port.dropped_packets > 0 { path.drop-mark d=(DROP_MARK) {} }
+                        }
+                    }
                 }
             }
         }
@@ -201,10 +223,10 @@ fn badge_of(sign: &str) -> Markup {
     html! { g.badge.wrong[sign == "≠"] { circle r="7" {} text y="4" text-anchor="middle" { (sign) } } }
 }
 
-fn node(Place { node, centre: [x, y], size: [width, height] }: &Place) -> Markup {
+fn node(Place { node, centre: [x, y], size: [width, height], scale }: &Place) -> Markup {
     let is_host = node.role == Role::Host;
     html! {
-        g.node.host[is_host] transform=(format!("translate({x:.1} {y:.1})")) data-node=(node.name) {
+        g.node.host[is_host] transform=(format!("translate({x:.1} {y:.1}) scale({scale:.2})")) data-node=(node.name) {
             title { (node.name) ", " (node.role) @if !node.description.is_empty() { ": " (node.description.replace(char::is_control, " ")) } }
             rect x=(-(width / 2.0).round()) y=(-(height / 2.0).round()) width=(width.round()) height=(height.round()) rx=(if is_host { 9 } else { 3 }) {}
             text y="4.5" text-anchor="middle" transform=[(height > width).then_some("rotate(-90)")] { (node.name) }

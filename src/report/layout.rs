@@ -17,12 +17,15 @@ pub struct Place<'a> {
     pub node: &'a NodeReport,
     pub centre: Point,
     pub size: Point,
+    /// A short row in a wide picture is drawn larger, so that its names stay legible.
+    pub scale: f64,
 }
 
 #[derive(Clone, Copy)]
 pub struct Socket {
     pub at: Point,
     pub faces_up: bool,
+    pub scale: f64,
 }
 
 #[derive(Default)]
@@ -78,7 +81,7 @@ impl<'a> Layout<'a> {
         };
         let row_width = |row: &Vec<&NodeReport>| row.iter().map(|node| size_of(node)[0] * 1.15).sum::<f64>();
         let width = tiers.values().map(row_width).fold(LEAST_WIDTH, f64::max);
-        let gap = (width / 9.0).clamp(120.0, 420.0);
+        let gap = (width / 6.0).max(130.0);
         let has_arches = |row: &Vec<&NodeReport>| {
             row.iter().any(|node| edges[node.name.as_str()][0].iter().any(|port| far_rank(port).is_some()))
         };
@@ -86,9 +89,11 @@ impl<'a> Layout<'a> {
             (Self::default(), MARGIN + if tiers.values().next().is_some_and(has_arches) { 90.0 } else { 0.0 });
         for row in tiers.values() {
             let (stretch, mut left) = (width / row_width(row) * 1.15, MARGIN);
+            let scale = (stretch / 1.15).min(width / 1000.0).max(1.0);
             for node in row {
                 let size = size_of(node);
-                let place = Place { node, centre: [left + size[0] * stretch / 2.0, top + size[1] / 2.0], size };
+                let place =
+                    Place { node, centre: [left + size[0] * stretch / 2.0, top + scale * size[1] / 2.0], size, scale };
                 left += size[0] * stretch;
                 for (mut edge, faces_up) in edges[node.name.as_str()].clone().into_iter().zip([true, false]) {
                     edge.sort_by_key(|port| {
@@ -98,25 +103,21 @@ impl<'a> Layout<'a> {
                 }
                 layout.places.push(place);
             }
-            top += row.iter().map(|node| size_of(node)[1]).fold(0.0, f64::max) + gap;
+            top += scale * row.iter().map(|node| size_of(node)[1]).fold(0.0, f64::max) + gap;
         }
         layout.size = [width + 2.0 * MARGIN, (top - gap).max(0.0) + MARGIN];
         layout
     }
 
-    fn line_up(
-        &mut self,
-        Place { centre: [x, y], size: [width, height], .. }: &Place,
-        ports: &[&'a PortLook],
-        faces_up: bool,
-    ) {
-        let pitch = (width / ports.len() as f64).min(2.0 * PORT_PITCH);
+    fn line_up(&mut self, Place { centre: [x, y], size, scale, .. }: &Place, ports: &[&'a PortLook], faces_up: bool) {
+        let [width, height] = size.map(|side| side * scale);
+        let pitch = (width / ports.len() as f64).min(2.0 * PORT_PITCH * scale);
         for (port, nth) in ports.iter().zip(0..) {
             let at = [
                 x + (f64::from(nth) - (ports.len() - 1) as f64 / 2.0) * pitch,
-                y + if faces_up { -height } else { *height } / 2.0,
+                y + if faces_up { -height } else { height } / 2.0,
             ];
-            self.sockets.insert(&port.label, Socket { at, faces_up });
+            self.sockets.insert(&port.label, Socket { at, faces_up, scale: *scale });
         }
     }
 }

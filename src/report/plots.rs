@@ -93,7 +93,7 @@ impl History {
             }
             @for (at, label) in &ticks { text.small x=(x_of(*at).round()) y=(bottom + 16.0) text-anchor="middle" { (label) } }
         };
-        html! { @if !self.paused_ns.is_empty() { (framed(bottom + 30.0, "Pause intervals", shapes)) } }
+        html! { @if self.paused_ns.is_empty() { p.faint { "No queue was seen paused." } } @else { (framed(bottom + 30.0, "Pause intervals", shapes)) } }
     }
 
     fn latency(&self) -> Markup {
