@@ -29,7 +29,11 @@ pub fn findings(evidence: &Evidence, routes_are_explained: bool) -> Vec<Finding>
         return Vec::new();
     }
     let dscps: BTreeSet<_> = evidence.flows.iter().map(|flow| flow.report.dscp).collect();
-    let gaps = qos::gaps(evidence.settings, evidence.ports.keys().copied(), dscps.into_iter());
+    let gaps = qos::gaps(
+        evidence.settings,
+        evidence.ports.keys().copied().filter(|port| !evidence.plan.port(*port).is_pcie),
+        dscps.into_iter(),
+    );
     let gaps: BTreeMap<PortId, Gap> = gaps.into_iter().map(|gap| (gap.port, gap)).collect();
 
     // Drops that one wrong setting explains make one finding, by node.
@@ -110,6 +114,7 @@ fn on_the_spot(evidence: &Evidence, loss: &Loss) -> Option<Finding> {
 
         // The pause graph explains these.
         DropReason::Stuck | DropReason::Watchdog => return None,
+        DropReason::CpuFull | DropReason::Denied => return None,
         reason => (
             Kind::Kernel,
             format!("{packets} packets that came in by {here} could not be passed on ({reason})."),

@@ -1,5 +1,6 @@
 //! Says what happened in a test and why, from its counters, its paths and the settings in force.
 
+mod dpus;
 mod losses;
 mod pauses;
 mod transport;
@@ -96,7 +97,7 @@ impl<'a> Evidence<'a> {
     /// It is placed at the first of `ports`.
     fn finding(&self, kind: FindingKind, ports: &[PortId], text: String, advice: impl ToString) -> Finding {
         let ports: Vec<String> = ports.iter().map(|port| self.label(*port)).collect();
-        let alarm = !matches!(kind, FindingKind::Congestion | FindingKind::Watchdog);
+        let alarm = !matches!(kind, FindingKind::Congestion | FindingKind::Watchdog | FindingKind::Denied);
         Finding {
             kind,
             alarm,
@@ -113,7 +114,9 @@ pub fn findings(evidence: &Evidence) -> Vec<Finding> {
     let pauses = pauses::findings(evidence);
     let took_routes_down = evidence.outcome.totals.sessions_lost > 0
         && pauses.iter().any(|finding| finding.kind == FindingKind::RoutingBlocked);
-    let mut all = [pauses, losses::findings(evidence, took_routes_down), transport::findings(evidence)].concat();
+    let mut all =
+        [pauses, losses::findings(evidence, took_routes_down), dpus::findings(evidence), transport::findings(evidence)]
+            .concat();
     all.sort_by_key(|finding| finding.kind);
     let mut shown = Vec::new();
     for same in all.chunk_by(|a, b| a.kind == b.kind) {

@@ -46,7 +46,9 @@ pub fn findings(evidence: &Evidence) -> Vec<Finding> {
             let tree = graph.tree(root);
             findings.push(graph.root(root, kind, &tree));
             findings.extend(graph.victims(root, kind, &tree, &crossings));
-            findings.extend(graph.unfairness(root, &crossings).filter(|_| kind == Kind::Congestion));
+            // A DPU divides its uplink as it is told to.
+            let is_by_pfc = kind == Kind::Congestion && evidence.plan.node(root.0.node).role != crate::lab::Role::Dpu;
+            findings.extend(graph.unfairness(root, &crossings).filter(|_| is_by_pfc));
         }
     }
     findings.extend(routing_blocked(evidence).into_iter().chain(watchdogs(evidence)));
@@ -91,6 +93,7 @@ impl Graph<'_> {
         let evidence = self.evidence;
         let (pauser, paused) = ((evidence.peer(queue.0), queue.1), evidence.paused_share(queue));
         if paused > 0.0
+            && !evidence.plan.port(queue.0).is_pcie
             && evidence.count(pauser, |lane| lane.xoffs) == 0
             && evidence.count(pauser, |lane| lane.peak_headroom_bytes) == 0
             && evidence.count(pauser, |lane| lane.pause_frames_sent) > 1
@@ -103,7 +106,7 @@ impl Graph<'_> {
         let depth = evidence.count(queue, |lane| lane.peak_queue_bytes);
         let holds_up = |feeder: &Lane| {
             let group = evidence.count((evidence.peer(feeder.0), feeder.1), |lane| lane.peak_buffer_bytes);
-            2 * depth >= group && paused <= 0.1 * evidence.paused_share(*feeder)
+            2 * depth >= group.max(1) && paused <= 0.1 * evidence.paused_share(*feeder)
         };
         let marks = evidence.count(queue, |lane| lane.ecn_marked_packets) > 0 && paused < 0.01;
         (marks || self.feeders.get(&queue).into_iter().flatten().any(holds_up)).then_some(Kind::Congestion)

@@ -27,12 +27,17 @@ pub fn lab_file(source: &Source, plan: &Plan, wiring: &Wiring, edits: &[HandEdit
     if plan.qos.is_some() && document["qos"].is_null() {
         document["qos"] = json!({});
     }
+    let written = document["nodes"].clone();
     let mut with_nodes = |defaults: Option<&Plan>| {
         let needs_a_role =
             |node: &Node| !is_as_written || spec.nodes.get(&node.name).is_some_and(|written| written.role.is_some());
         let nodes = plan.nodes.values().map(|node| {
             let mut entry =
                 node_entry(plan, wiring, node, defaults.and_then(|plan| plan.named(node.name.as_str())), edits);
+            // No command changes these.
+            for key in ["pcie", "dpu"] {
+                written[node.name.as_str()].get(key).into_iter().for_each(|value| entry[key] = value.clone());
+            }
             if needs_a_role(node) {
                 entry.as_object_mut().map(|keys| keys.shift_insert(0, "role".into(), json!(node.role)));
             }

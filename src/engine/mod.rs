@@ -38,11 +38,14 @@ pub enum Stray {
         is_control: bool,
     },
     MacControl(PortId, Result<MacControl, Malformed>),
+    /// A DPU's rule has dropped a packet that came in by this port.
+    Denied(PortId, crate::wire::ip::TrafficClass),
 }
 
 /// Moves packets and chooses their routes. The agents only decide when.
 pub trait Plane {
     fn follow_wiring(&mut self, plan: &Plan, wiring: &Wiring);
+    fn follow_rules(&mut self, rules: crate::lab::rules::Rules);
     fn open_streams(&mut self, plan: &Plan, streams: &[StreamPlan]) -> Result<()>;
     /// The streams now have their source ports.
     fn start_streams(&mut self, _streams: &[StreamPlan]) {}

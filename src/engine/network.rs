@@ -102,6 +102,8 @@ impl<P: Plane> Network<P> {
     pub fn configure(&mut self, plan: &Plan, wiring: &Wiring, overrides: &Overrides) {
         self.plane.follow_wiring(plan, wiring);
         let settings = qos::resolve_all(plan, overrides);
+        let (mut dpus, rules) = setup::of_dpus(plan, overrides);
+        self.plane.follow_rules(rules);
         self.agents.resize_with(plan.id_span().max(self.agents.len()), Agent::default);
         self.agenda.grow_to(self.agents.len());
         for id in (0..self.agents.len() as u16).map(NodeId) {
@@ -109,6 +111,7 @@ impl<P: Plane> Network<P> {
             self.act(id, |agent, now, turn| {
                 agent.is_host = setup.is_host;
                 agent.configure(now, &setup.chip, setup.set_aside, &setup.ports, turn);
+                agent.configure_dpu(dpus.remove(&id));
             });
             if !plan.nodes.contains_key(&id) {
                 self.agents[id.index()].restart(self.now, 0).for_each(drop);
@@ -172,6 +175,11 @@ impl<P: Plane> Network<P> {
             match stray {
                 Stray::MacControl(at, frame) if self.port(at).is_some() => {
                     self.act(at.node, |agent, now, turn| agent.on_mac_control(now, at.port, frame, turn));
+                }
+                Stray::Denied(at, class) => {
+                    if let Some(priority) = self.port(at).map(|port| port.qos.classify(class.dscp())) {
+                        self.agents[at.node.index()].count_drop(at.port, priority, DropReason::Denied);
+                    }
                 }
                 Stray::MacControl(..) => {}
                 Stray::Packet { egress, packet, is_control } => self.admit_stray_packet(egress, packet, is_control),
@@ -245,6 +253,7 @@ impl<P: Plane> Network<P> {
     pub fn begin_test(&mut self, streams: Vec<StreamPlan>, seed: u64) {
         self.agenda.restart(self.now, scramble(seed));
         self.restart_counters(seed);
+        self.agents.iter_mut().for_each(Agent::forget_flows);
         self.traffic = Traffic::new(self.now, streams);
         self.wake_streams();
     }
@@ -255,7 +264,10 @@ impl<P: Plane> Network<P> {
     }
 
     pub fn has_frames_in_flight(&self) -> bool {
-        self.has_packets_in_flight() || self.agenda.happenings().any(|what| matches!(what, Happening::Pause(_)))
+        self.agenda.happenings().any(|what| match what {
+            Happening::Packet { packet, .. } => packet.is_of_a_test() || packet.kind.is_about_credit(),
+            other => matches!(other, Happening::Pause(_)),
+        })
     }
 
     pub fn has_packets_in_flight(&self) -> bool {

@@ -1,11 +1,16 @@
 //! From the plan and the present cabling to each agent's settings.
 
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use crate::lab::qos::{ChipQos, LabQos, Line, PortQos};
-use crate::lab::{Node, PortNo, Wiring};
-use crate::model::{Link, PortSetup};
-use crate::units::{Bytes, Ratio, Time};
+use crate::lab::rules::Rules;
+use crate::lab::{Node, NodeId, Plan, PortNo, Role, Wiring, dpu, qos};
+use crate::model::{DpuSetup, Link, PortSetup};
+use crate::units::{Bytes, Priority, Ratio, Time};
+
+/// PCIe's credits stop a sender sooner than a pause frame does.
+const PCIE_RESPONSE: Time = Time::nanos(300);
 
 #[derive(Default)]
 pub struct NodeSetup {
@@ -29,7 +34,12 @@ pub fn of_node(node: &Node, wiring: &Wiring, settings: &LabQos) -> NodeSetup {
     let ports = own.ports.iter().map(|(number, qos)| {
         let link = wiring.link(node.id.port(*number)).map(|plug| {
             let peer = &settings[&plug.peer.node];
-            let response = peer.port(plug.peer.port).response_at(plug.speed) + quirks(plug.peer).lateness;
+            let usual = if node.ports[number].is_pcie {
+                PCIE_RESPONSE
+            } else {
+                peer.port(plug.peer.port).response_at(plug.speed)
+            };
+            let response = usual + quirks(plug.peer).lateness;
             let packet_delay = plug.length.delay() + peer.chip.latency;
             Link {
                 peer: plug.peer,
@@ -40,12 +50,7 @@ pub fn of_node(node: &Node, wiring: &Wiring, settings: &LabQos) -> NodeSetup {
             }
         });
         let (line, storms) = (line_of(*number), quirks(node.id.port(*number)).storms);
-        // A NIC has no watchdog.
-        let qos = if node.is_switch() || qos.watchdog.is_none() {
-            qos.clone()
-        } else {
-            Arc::new(PortQos { watchdog: None, ..PortQos::clone(qos) })
-        };
+        let qos = adapted(node, *number, qos, || qos::required_headroom(line, &own.chip, PCIE_RESPONSE));
         PortSetup { number: *number, link, headroom: qos.headroom_on(line, &own.chip), qos, mtu: line.mtu, storms }
     });
     let bus = (!node.is_switch()).then(|| {
@@ -72,4 +77,38 @@ pub fn of_node(node: &Node, wiring: &Wiring, settings: &LabQos) -> NodeSetup {
         set_aside: own.set_aside(line_of),
         ports: bus.into_iter().chain(ports).collect(),
     }
+}
+
+/// What kind of port it is overrules the settings.
+fn adapted(node: &Node, number: PortNo, qos: &Arc<PortQos>, pcie_headroom: impl Fn() -> Bytes) -> Arc<PortQos> {
+    let copy = || PortQos::clone(qos);
+    match node.role {
+        // PCIe loses nothing, on any priority, whatever PFC does.
+        _ if node.ports[&number].is_pcie => Arc::new(PortQos {
+            lossless: Priority::all().collect(),
+            headroom: Some(pcie_headroom()),
+            watchdog: None,
+            ..copy()
+        }),
+        // Marks for a queue that another host has filled would slow a host below its share.
+        Role::Dpu => Arc::new(PortQos { ecn: [None; 8], ..copy() }),
+        Role::Host if qos.watchdog.is_some() => Arc::new(PortQos { watchdog: None, ..copy() }),
+        _ => qos.clone(),
+    }
+}
+
+/// The settings have been checked, with these overrides too.
+pub fn of_dpus(plan: &Plan, overrides: &qos::Overrides) -> (BTreeMap<NodeId, DpuSetup>, Rules) {
+    let all: Vec<(&Node, dpu::Settings)> =
+        plan.dpus().filter_map(|dpu| Some((dpu, dpu::Settings::resolve(plan, dpu, overrides).ok()?))).collect();
+    let granting = all.iter().filter(|(_, settings)| settings.grants_credit).flat_map(|(dpu, _)| plan.hosts_of(dpu));
+    let granting: Arc<HashSet<NodeId>> = Arc::new(granting.map(|(_, host)| host.id).collect());
+    let rules = all.iter().flat_map(|(dpu, settings)| {
+        settings.tenants.iter().map(|(port, tenant)| (dpu.id.port(*port), tenant.rules.clone()))
+    });
+    let rules = Rules(rules.filter(|(_, rules)| !rules.is_empty()).collect());
+    (
+        all.into_iter().map(|(dpu, settings)| (dpu.id, DpuSetup { settings, granting: granting.clone() })).collect(),
+        rules,
+    )
 }

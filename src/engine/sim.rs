@@ -10,7 +10,7 @@ use crate::lab::routes::{self, Graph};
 use crate::lab::{NodeId, Plan, PortId, PortNo, PortUse, Wiring};
 use crate::model::{DropReason, Packet};
 use crate::traffic::StreamPlan;
-use crate::wire::ip::{INITIAL_TTL, VXLAN_OVERHEAD};
+use crate::wire::ip::{self, FlowKey, INITIAL_TTL, VXLAN_OVERHEAD};
 use crate::wire::pfc::PfcFrame;
 
 /// A host, or one port of it.
@@ -38,6 +38,11 @@ pub struct SimPlane {
     /// By node id and port number; empty without EVPN.
     usage: Vec<Vec<PortUse>>,
     wiring: Wiring,
+    /// For each entry of `choices`, the sprayed packets that it has seen.
+    sprayed: HashMap<usize, usize>,
+    rules: crate::lab::rules::Rules,
+    /// By stream, as its sender sees it.
+    flows: Vec<FlowKey>,
 }
 
 impl SimPlane {
@@ -78,7 +83,7 @@ impl SimPlane {
             self.targets.iter().map(|ends| ends.map(|end| *ways.entry(end).or_insert_with(|| way_to(end)))).collect();
     }
 
-    fn egress(&self, node: NodeId, row: u16, packet: &Packet) -> Option<PortNo> {
+    fn egress(&mut self, node: NodeId, row: u16, packet: &Packet) -> Option<PortNo> {
         let way = self.ways.get(packet.stream.index())?[usize::from(packet.is_reply)];
         let pick = |count: usize| {
             let flow = u64::from(packet.stream.0) << 33
@@ -86,11 +91,15 @@ impl SimPlane {
                 | u64::from(packet.source_port) << 16;
             (((scramble(flow | u64::from(node.0)) >> 32) * count as u64) >> 32) as usize
         };
-        match &self.port_sets[self.choices[way.table as usize + usize::from(row)] as usize][..] {
+        let choice = way.table as usize + usize::from(row);
+        match &self.port_sets[self.choices[choice] as usize][..] {
             [only] => Some(*only),
             [] => {
                 let mut exits = self.exits[way.exits as usize].iter().filter(|exit| exit.node == node);
                 exits.nth(pick(exits.clone().count())).map(|exit| exit.port)
+            }
+            ports if packet.is_sprayed => {
+                Some(ports[*self.sprayed.entry(choice).and_modify(|seen| *seen += 1).or_default() % ports.len()])
             }
             ports => Some(ports[pick(ports.len())]),
         }
@@ -131,8 +140,20 @@ impl Plane for SimPlane {
             .iter()
             .map(|stream| [target(stream.to, stream.destination.ip()), target(stream.from, stream.source.ip())])
             .collect();
+        let flow = |stream: &StreamPlan| FlowKey {
+            source: stream.source.ip(),
+            destination: stream.destination.ip(),
+            protocol: ip::UDP,
+            ports: [0, stream.destination.port()],
+        };
+        self.flows = streams.iter().map(flow).collect();
+        self.sprayed.clear();
         self.route(plan);
         Ok(())
+    }
+
+    fn follow_rules(&mut self, rules: crate::lab::rules::Rules) {
+        self.rules = rules;
     }
 
     fn close_streams(&mut self) {
@@ -161,6 +182,15 @@ impl Plane for SimPlane {
                 DropReason::TtlExpired
             });
         };
+        let flow = || {
+            let sent = self.flows.get(packet.stream.index()).filter(|_| !packet.kind.is_about_credit())?;
+            let [source, destination] =
+                if packet.is_reply { [sent.destination, sent.source] } else { [sent.source, sent.destination] };
+            Some(FlowKey { source, destination, ports: [packet.source_port, sent.ports[1]], ..*sent })
+        };
+        if self.rules.deny(at.node, [at.port, egress], flow) {
+            return Fate::Lost(DropReason::Denied);
+        }
         match self.usage.get(at.node.index()).map(|ports| [at.port, egress].map(|port| ports[port.index()])) {
             Some([PortUse::Bridged, PortUse::Fabric]) => packet.length += VXLAN_OVERHEAD,
             Some([PortUse::Fabric, PortUse::Bridged]) => packet.length = packet.length.saturating_sub(VXLAN_OVERHEAD),

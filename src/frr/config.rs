@@ -41,7 +41,9 @@ fn generate(plan: &Plan, switch: &Node, daemon: Daemon, table: Option<&Table>, d
         _ if switch.frr.is_complete => Vec::new(),
         Daemon::Staticd => static_routes(plan, switch, table),
         Daemon::Bfdd => bfd(plan),
-        Daemon::Bgpd if plan.routing.uses_bgp() => [bgp(plan, switch, drained), evpn(plan, switch)].concat(),
+        Daemon::Bgpd if plan.routing.uses_bgp() => {
+            [own_routes_only(switch), bgp(plan, switch, drained), evpn(plan, switch)].concat()
+        }
         Daemon::Ospfd if is_ospf => ospf(plan, switch, drained),
         Daemon::Ospf6d if is_ospf && plan.ipv6 => ospf6(plan, switch, drained),
         _ => Vec::new(),
@@ -71,6 +73,7 @@ fn evpn(plan: &Plan, switch: &Node) -> Vec<String> {
         return Vec::new();
     }
     let mut out: Vec<String> = lines([" address-family l2vpn evpn", "  neighbor FABRIC activate"]).collect();
+    out.extend(export_filter(switch));
     let segments: Vec<_> = plan.segments_on(switch.id).collect();
     out.extend((!segments.is_empty()).then(|| "  advertise-all-vni".into()));
     let is_central_gateway = segments.iter().any(|s| s.tenant.is_none() && s.gateways.contains(&switch.id));
@@ -108,6 +111,17 @@ fn lines<const N: usize>(lines: [&str; N]) -> impl Iterator<Item = String> {
     lines.into_iter().map(String::from)
 }
 
+/// Otherwise two leaves would route through a DPU that is cabled to both.
+fn own_routes_only(switch: &Node) -> Vec<String> {
+    let filter =
+        lines(["bgp as-path access-list OWN seq 5 permit ^$", "route-map OWN permit 10", " match as-path OWN", "exit"]);
+    filter.filter(|_| switch.role == crate::lab::Role::Dpu).collect()
+}
+
+fn export_filter(switch: &Node) -> Option<String> {
+    (switch.role == crate::lab::Role::Dpu).then(|| "  neighbor FABRIC route-map OWN out".into())
+}
+
 fn bgp(plan: &Plan, switch: &Node, drained: bool) -> Vec<String> {
     let mut out = vec![format!("router bgp {}", switch.asn), format!(" bgp router-id {}", router_id(switch))];
     out.extend(lines([
@@ -125,6 +139,7 @@ fn bgp(plan: &Plan, switch: &Node, drained: bool) -> Vec<String> {
     for family in families(plan) {
         out.push(format!(" address-family {family} unicast"));
         out.extend(lines(["  neighbor FABRIC activate", "  redistribute connected", "  redistribute static"]));
+        out.extend(export_filter(switch));
         out.extend(lines(["  maximum-paths 64", " exit-address-family"]));
     }
     out

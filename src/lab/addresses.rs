@@ -73,7 +73,7 @@ fn loopback(node: &Node) -> Option<Ipv4Addr> {
     match node.role {
         Role::Spine => Some(Ipv4Addr::new(10, 255, if block == 0 { 0 } else { 100 + block }, last)),
         Role::SuperSpine => Some(Ipv4Addr::new(10, 255, 200 + block, last)),
-        Role::Leaf | Role::Switch => Some(Ipv4Addr::new(10, 255, 1 + block, last)),
+        Role::Leaf | Role::Switch | Role::Dpu => Some(Ipv4Addr::new(10, 255, 1 + block, last)),
         Role::Host => (node.ports.len() > 1).then(|| Ipv4Addr::new(10, 254, block, last)),
     }
 }
@@ -133,7 +133,7 @@ fn number_subnet(plan: &mut Plan, [a, b]: [PortId; 2]) -> Result<Claim> {
 fn automatic_subnet(node: &Node, port: PortId) -> [Ipv4Net; 2] {
     let (block, site) = ((node.number - 1) / PER_OCTET, (node.number - 1) % PER_OCTET + 1);
     let series = match node.role {
-        Role::Leaf | Role::Switch => 0,
+        Role::Leaf | Role::Switch | Role::Dpu => 0,
         Role::Spine => 16,
         Role::SuperSpine => 32,
         Role::Host => 48,

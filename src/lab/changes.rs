@@ -12,6 +12,7 @@ pub fn between(now: &Plan, wiring: &Wiring, next: &Plan) -> Vec<String> {
         ("bfd", now.bfd != next.bfd),
         ("border", now.border != next.border),
         ("segments", now.segments != next.segments),
+        ("dpu", now.dpu != next.dpu),
         ("slowdown", now.slowdown != next.slowdown),
         ("tests", now.tests != next.tests || now.roce != next.roce),
     ];
@@ -42,6 +43,7 @@ fn node_changes(plans: [&Plan; 2], [old, new]: [&Node; 2]) -> Vec<String> {
     let kept = || old.ports.iter().filter_map(|(number, port)| Some((*number, port, new.ports.get(number)?)));
     let aspects = [
         ("AS number", old.asn != new.asn),
+        ("DPU settings", old.dpu != new.dpu),
         ("loopback", old.loopback != new.loopback),
         ("FRR configuration", old.frr != new.frr),
         ("addresses", kept().any(|(_, old, new)| old.addresses != new.addresses)),

@@ -36,18 +36,23 @@ struct Shape {
     /// Neighbouring leaves that share their servers.
     group: u64,
     servers_per_group: u64,
+    /// Zero without DPUs.
+    per_dpu: u64,
 }
 
 pub fn expand(clos: &ClosSpec) -> Result<Expansion> {
     let shape = Shape::of(clos);
     shape.check(clos)?;
-    let Shape { pods, super_spines, planes, spines, leaves, uplinks, group, servers_per_group, .. } = shape;
+    let Shape { pods, super_spines, planes, spines, leaves, uplinks, group, servers_per_group, per_dpu, .. } = shape;
+    let (stem_below, per_group) = (if per_dpu == 0 { "server" } else { "dpu" }, servers_per_group / per_dpu.max(1));
+    let dpus = if per_dpu == 0 { 0 } else { pods * leaves / group * per_group };
     let name = |stem: &'static str, index: u64| Name::numbered(stem, index as u32 + 1);
     let tiers = [
         ("spine", Role::Spine, pods * spines),
         ("leaf", Role::Leaf, pods * leaves),
         ("server", Role::Host, pods * leaves / group * servers_per_group),
         ("super", Role::SuperSpine, super_spines),
+        ("dpu", Role::Dpu, dpus),
     ];
     let mut fabric = Expansion::default();
     for (stem, role, count) in tiers {
@@ -58,12 +63,18 @@ pub fn expand(clos: &ClosSpec) -> Result<Expansion> {
     for leaf in 0..pods * leaves {
         let spine_of = |nth: u64| name("spine", leaf / leaves * spines + nth / uplinks);
         fabric.cables.extend((0..spines * uplinks).map(|nth| trunk([name("leaf", leaf), spine_of(nth)])));
-        fabric.cables.extend((0..servers_per_group).map(|nth| ClosCable {
-            ends: [name("leaf", leaf), name("server", leaf / group * servers_per_group + nth)],
+        fabric.cables.extend((0..per_group).map(|nth| ClosCable {
+            ends: [name("leaf", leaf), name(stem_below, leaf / group * per_group + nth)],
             speed: clos.server_speed.or(clos.speed),
             length: clos.server_length.or(clos.length),
         }));
     }
+    let slot = |server: u64| ClosCable {
+        ends: [name("dpu", server / per_dpu), name("server", server)],
+        speed: None,
+        length: None,
+    };
+    fabric.cables.extend((0..dpus * per_dpu).map(slot));
     let per_plane = super_spines / planes;
     for spine in 0..pods * spines {
         let first = spine % spines % planes * per_plane;
@@ -86,13 +97,15 @@ impl Shape {
             uplinks: count(clos.uplinks, 1),
             per_leaf,
             group: count(clos.rails, if clos.dual_homed { 2 } else { 1 }),
+            per_dpu: count(clos.servers_per_dpu, 0),
             servers_per_group: if clos.dual_homed { 2 * per_leaf } else { per_leaf },
         }
     }
 
     /// Refuses by arithmetic, before anything is allocated.
     fn check(&self, clos: &ClosSpec) -> Result<()> {
-        let Self { pods, super_spines, planes, spines, leaves, uplinks, per_leaf, group, servers_per_group } = *self;
+        let Self { pods, super_spines, planes, spines, leaves, uplinks, per_leaf, group, servers_per_group, per_dpu } =
+            *self;
         let counts = [("leaves", leaves), ("pods", pods), ("planes", planes), ("uplinks", uplinks), ("rails", group)];
         if let Some((key, _)) = counts.into_iter().find(|(_, count)| *count == 0) {
             return Err(error!("`{key}` must be at least 1").at(&[key]));
@@ -105,6 +118,13 @@ impl Shape {
                 super_spines % planes != 0 || spines % planes != 0,
                 "`planes` must divide `spines` and `super_spines`",
             ),
+            (
+                "servers_per_dpu",
+                clos.servers_per_dpu.is_some_and(|count| !(1..=limits::HOSTS_PER_DPU).contains(&count)),
+                "a DPU serves from 1 to 8 hosts",
+            ),
+            ("servers_per_dpu", servers_per_group % per_dpu.max(1) != 0, "the servers of a leaf must make whole DPUs"),
+            ("pcie", clos.pcie.is_some() && per_dpu == 0, "`pcie` needs `servers_per_dpu`"),
             ("rails", clos.dual_homed && clos.rails.is_some(), "`rails` and `dual_homed` clash; keep one"),
             (
                 "leaves",
@@ -118,7 +138,7 @@ impl Shape {
         let (ports, servers) = (u64::from(limits::PORTS_PER_NODE), leaves * per_leaf / count_of(clos.rails));
         let sizes = [
             ("nodes", super_spines + pods * (spines + leaves + servers), limits::NODES),
-            ("ports on a leaf", spines * uplinks + servers_per_group, ports),
+            ("ports on a leaf", spines * uplinks + servers_per_group / per_dpu.max(1), ports),
             ("ports on a spine", if spines == 0 { 0 } else { leaves * uplinks + super_spines / planes }, ports),
             ("ports on a super-spine", if super_spines == 0 { 0 } else { pods * spines / planes }, ports),
         ];

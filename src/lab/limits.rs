@@ -12,3 +12,5 @@ pub const LIVE_NODES: usize = 1_000;
 pub const STREAMS: usize = 1_000_000;
 pub const MTU: std::ops::RangeInclusive<u16> = 1280..=16_000;
 pub const SEGMENTS: usize = 256;
+pub const HOSTS_PER_DPU: u32 = 8;
+pub const UPLINKS_PER_DPU: usize = 2;

@@ -30,6 +30,7 @@ pub struct Plan {
     /// Absent when no agent is in the packet path.
     pub qos: Option<QosSpec>,
     pub roce: RoceSpec,
+    pub dpu: super::spec::DpuSpec,
     /// About the file; nothing that stops it from running.
     pub warnings: Vec<String>,
     pub tests: IndexMap<Name, TestSpec>,
@@ -60,6 +61,7 @@ pub struct Node {
     pub loopback: Option<Ipv4Addr>,
     pub ports: BTreeMap<PortNo, Port>,
     pub profiles: BTreeMap<Name, QosSpec>,
+    pub dpu: super::spec::DpuSpec,
     pub qos: QosSpec,
 }
 
@@ -73,6 +75,8 @@ pub struct Port {
     pub peer: Option<PortId>,
     pub mtu: u16,
     pub is_shut: bool,
+    /// At both ends of the link between a DPU and a host.
+    pub is_pcie: bool,
     pub profile: Option<Name>,
     pub offer: Option<Box<qos::Offer>>,
     pub speed: BitRate,
@@ -121,11 +125,13 @@ impl Plan {
             qos: spec.qos.clone().or_else(|| spec.nodes.values().any(has_qos).then(QosSpec::default)),
             tests: spec.tests.clone(),
             roce: spec.roce.clone(),
+            dpu: spec.dpu.clone(),
             ..Self::default()
         };
         topology::build(&mut plan, spec, running)?;
         segments::build(&mut plan, spec, running)?;
         addresses::assign(&mut plan, spec)?;
+        super::dpu::equip(&mut plan, spec)?;
         qos::check(&plan, &qos::Overrides::default())?;
         Ok(plan)
     }

@@ -14,6 +14,8 @@ pub struct Graph {
     /// By node id: one bit for an AS number that other switches have too.
     shared_as: Vec<u128>,
     drained: BTreeSet<NodeId>,
+    /// DPUs pass on no routes.
+    stubs: BTreeSet<NodeId>,
 }
 
 /// Every switch's equal-cost next hops toward one set of origins.
@@ -63,7 +65,7 @@ impl Graph {
         for (bit, group) in members.values().filter(|group| group.len() > 1).enumerate() {
             group.iter().for_each(|id| shared_as[id.index()] = 1 << (bit % 128));
         }
-        Self { neighbours, shared_as, drained: wiring.drained.clone() }
+        Self { neighbours, shared_as, drained: wiring.drained.clone(), stubs: plan.dpus().map(|dpu| dpu.id).collect() }
     }
 
     /// A drained switch carries only what has no other way.
@@ -109,7 +111,8 @@ impl Graph {
                 let mut here = Reached { distance, on_every_path: !0, on_some_path: own };
                 for (port, neighbour) in &self.neighbours[node.index()] {
                     let offer = reached[neighbour.index()].as_ref().filter(|offer| {
-                        offer.distance + 1 == distance && (distance == 1 || !avoided.contains(neighbour))
+                        offer.distance + 1 == distance
+                            && (distance == 1 || !avoided.contains(neighbour) && !self.stubs.contains(neighbour))
                     });
                     if let Some(offer) = offer.filter(|offer| offer.on_every_path & own == 0) {
                         tree.uncertain |= offer.on_some_path & own != 0;

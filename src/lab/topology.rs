@@ -22,6 +22,7 @@ pub fn build(plan: &mut Plan, spec: &LabSpec, running: Option<&Plan>) -> Result<
         usage: PortUse::Fabric,
         segment: None,
         is_shut: false,
+        is_pcie: false,
         profile: None,
         offer: None,
         addresses: Vec::new(),
@@ -31,12 +32,13 @@ pub fn build(plan: &mut Plan, spec: &LabSpec, running: Option<&Plan>) -> Result<
         length,
         qos: QosSpec::default(),
     };
-    let mut cabling = Cabling::new(plan, blank, running);
+    let mut cabling = Cabling::new(plan, spec, blank, running);
     for cable in fabric.cables {
         let [a, b] = cable.ends.map(|name| cabling.plan.ids[name.as_str()]);
         cabling.connect([(a, None), (b, None)], cable.speed, cable.length).map_err(|e| e.at(&["clos"]))?;
     }
     cabling.add_links(&spec.links)?;
+    cabling.add_own_cpus()?;
     spec.border.iter().try_for_each(|border| cabling.add_border(border)).map_err(|e| e.at(&["border"]))?;
     for (name, node) in spec.nodes.iter() {
         cabling.configure(name, node).map_err(|e| e.at(&["nodes", name.as_str()]))?;
@@ -75,6 +77,7 @@ fn list_nodes(mut nodes: Vec<NewNode>, spec: &LabSpec) -> Result<Vec<NewNode>> {
             }
         }
     }
+    nodes.extend(super::dpu::own_cpus(&nodes, spec)?);
     let switches = nodes.iter().filter(|node| node.role != Role::Host).count() as u64;
     if nodes.is_empty() {
         Err(error!("the lab has no nodes").help("add `clos: {spines: 2, leaves: 2}`, or `nodes` and `links`"))
@@ -102,7 +105,7 @@ impl Numbers {
 
 fn add_nodes(plan: &mut Plan, nodes: &[NewNode], running: Option<&Plan>) {
     let existing = || running.into_iter().flat_map(|plan| plan.nodes.values());
-    let series = |role: Role| if role == Role::Switch { Role::Leaf } else { role };
+    let series = |role: Role| if matches!(role, Role::Switch | Role::Dpu) { Role::Leaf } else { role };
     let mut ids = Numbers { taken: existing().map(|node| node.id.0.into()).collect(), next: 0 };
     let mut numbers: BTreeMap<Role, Numbers> = BTreeMap::new();
     for NewNode { name, role, pod } in nodes {
@@ -125,6 +128,7 @@ fn add_nodes(plan: &mut Plan, nodes: &[NewNode], running: Option<&Plan>) {
             loopback: None,
             ports: BTreeMap::new(),
             profiles: BTreeMap::new(),
+            dpu: Default::default(),
             qos: QosSpec::default(),
         };
         plan.nodes.insert(id, node);
@@ -135,6 +139,7 @@ type End = (NodeId, Option<PortNo>);
 
 struct Cabling<'a> {
     plan: &'a mut Plan,
+    spec: &'a LabSpec,
     blank: Port,
     /// The running lab's cables by node pair, waiting to be claimed again with their port numbers.
     kept: HashMap<[NodeId; 2], VecDeque<[PortNo; 2]>>,
@@ -143,8 +148,8 @@ struct Cabling<'a> {
 }
 
 impl<'a> Cabling<'a> {
-    fn new(plan: &'a mut Plan, blank: Port, running: Option<&Plan>) -> Self {
-        let mut cabling = Self { plan, blank, kept: HashMap::new(), spoken_for: HashSet::new() };
+    fn new(plan: &'a mut Plan, spec: &'a LabSpec, blank: Port, running: Option<&Plan>) -> Self {
+        let mut cabling = Self { plan, spec, blank, kept: HashMap::new(), spoken_for: HashSet::new() };
         for Cable { ends: [a, b], .. } in running.into_iter().flat_map(|plan| &plan.cables) {
             if cabling.plan.nodes.contains_key(&a.node) && cabling.plan.nodes.contains_key(&b.node) {
                 cabling.kept.entry([a.node, b.node]).or_default().push_back([a.port, b.port]);
@@ -171,6 +176,26 @@ impl<'a> Cabling<'a> {
             self.add_link(&links[at], &mut from_clos).map_err(|e| e.at(&["links", &at.to_string()]))?;
         }
         Ok(())
+    }
+
+    fn add_own_cpus(&mut self) -> Result<()> {
+        let pairs = self
+            .plan
+            .dpus()
+            .filter_map(|dpu| Some((dpu.id, self.plan.own_cpu(dpu).filter(|cpu| cpu.ports.is_empty())?.id)));
+        pairs
+            .collect::<Vec<_>>()
+            .into_iter()
+            .try_for_each(|(dpu, cpu)| self.connect([(dpu, None), (cpu, None)], None, None))
+    }
+
+    /// The DPU of a cable that leads from one to a host.
+    fn slot_owner(&self, ends: [NodeId; 2]) -> Option<&Node> {
+        let nodes = ends.map(|id| self.plan.node(id));
+        nodes
+            .into_iter()
+            .find(|node| node.role == Role::Dpu)
+            .filter(|_| nodes.iter().any(|node| node.role == Role::Host))
     }
 
     /// Cables each border leaf to the outside, unless `links` has.
@@ -217,8 +242,10 @@ impl<'a> Cabling<'a> {
         }
         let kept = self.kept.get_mut(&[a.0, b.0]).and_then(VecDeque::pop_front);
         let ends = [self.choose(a, kept.map(|ports| ports[0]))?, self.choose(b, kept.map(|ports| ports[1]))?];
-        let cable =
-            Cable { ends, speed: speed.unwrap_or(self.blank.speed), length: length.unwrap_or(self.blank.length) };
+        let (usual_speed, usual_length) = self
+            .slot_owner([a.0, b.0])
+            .map_or((self.blank.speed, self.blank.length), |dpu| super::dpu::slot(self.spec, dpu));
+        let cable = Cable { ends, speed: speed.unwrap_or(usual_speed), length: length.unwrap_or(usual_length) };
         self.plan.cables.push(cable);
         self.attach(cable);
         Ok(())
@@ -246,8 +273,9 @@ impl<'a> Cabling<'a> {
     fn attach(&mut self, Cable { ends: [a, b], speed, length }: Cable) {
         let between_switches = self.plan.node(a.node).is_switch() && self.plan.node(b.node).is_switch();
         let usage = if between_switches { PortUse::Fabric } else { PortUse::Subnet };
+        let is_pcie = self.slot_owner([a.node, b.node]).is_some();
         for (end, peer) in [(a, b), (b, a)] {
-            let port = Port { peer: Some(peer), speed, length, ..self.blank_for(usage) };
+            let port = Port { peer: Some(peer), is_pcie, speed, length, ..self.blank_for(usage) };
             self.plan.node_mut(end.node).ports.insert(end.port, port);
         }
     }
@@ -264,6 +292,7 @@ impl<'a> Cabling<'a> {
         let node = self.plan.node_mut(id);
         node.frr = UserConfig::of(node, spec)?;
         node.description.clone_from(&spec.description);
+        node.dpu.clone_from(&spec.dpu);
         node.qos = spec.qos.clone().unwrap_or_default();
         node.profiles = spec.profiles.0.clone().into_iter().collect();
 

@@ -62,14 +62,15 @@ pub struct Agent {
     cell: Bytes,
     buffer: Buffer,
     /// By port number. Port 0 stands for the node itself; in a host, its link is the bus from the NIC.
-    ports: Vec<Port>,
+    pub(super) ports: Vec<Port>,
     random: fastrand::Rng,
+    pub(super) dpu: Option<Box<super::dpu::Dpu>>,
 }
 
 impl Default for Agent {
     fn default() -> Self {
         let random = fastrand::Rng::with_seed(0);
-        Self { is_host: false, cell: Bytes(1), buffer: Buffer::default(), ports: Vec::new(), random }
+        Self { is_host: false, cell: Bytes(1), buffer: Buffer::default(), ports: Vec::new(), random, dpu: None }
     }
 }
 
@@ -165,6 +166,9 @@ impl Agent {
             packets.retain(|packet| !chosen(packet));
             port.backlog.set(priority, !packets.is_empty());
         }
+        gone.extend(
+            self.dpu.iter_mut().flat_map(|dpu| dpu.give_up(&|held| held.egress == number && chosen(&held.packet))),
+        );
         for packet in gone {
             if packet.kind == Kind::Turn {
                 world.lose_turn(now, packet.stream);
@@ -199,7 +203,14 @@ impl Agent {
         self.ports[number.index()].count_sent(packet);
     }
 
-    fn discard(&mut self, place: PortNo, egress: PortNo, packet: &Packet, reason: DropReason, world: &mut impl World) {
+    pub(super) fn discard(
+        &mut self,
+        place: PortNo,
+        egress: PortNo,
+        packet: &Packet,
+        reason: DropReason,
+        world: &mut impl World,
+    ) {
         let place = if place == PortNo(0) { packet.ingress } else { place };
         self.count_drop(place, packet.priority, reason);
         world.drop_packet(place, egress, packet, reason);
@@ -230,6 +241,10 @@ impl Agent {
     /// Admits a classified packet to the buffer, or drops it.
     pub fn forward(&mut self, now: Time, egress: PortNo, mut packet: Packet, world: &mut impl World) {
         let (ingress, lane) = (packet.ingress, packet.priority.index());
+        let is_offloaded = self.dpu.is_some() && ingress != PortNo(0);
+        if is_offloaded && !self.screen(now, egress, &packet, world) {
+            return;
+        }
         if self.ports[egress.index()].link.is_none() {
             return self.discard(egress, egress, &packet, DropReason::LinkDown, world);
         }
@@ -259,6 +274,7 @@ impl Agent {
             self.update_pause(now, ingress, packet.priority, world);
         }
         match admitted {
+            Ok(()) if is_offloaded => self.offload(now, egress, packet, world),
             Ok(()) => {
                 self.ports[egress.index()].push(packet);
                 self.transmit(now, egress, world);
@@ -267,7 +283,7 @@ impl Agent {
         }
     }
 
-    fn release(&mut self, now: Time, egress: PortNo, packet: &Packet, world: &mut impl World) {
+    pub(super) fn release(&mut self, now: Time, egress: PortNo, packet: &Packet, world: &mut impl World) {
         if packet.charged == 0 {
             return;
         }
@@ -327,6 +343,7 @@ impl Agent {
                     self.release(now, number, &packet, world);
                 }
             }
+            Timer::Alarm if number == PortNo(0) && self.dpu.is_some() => return self.on_dpu_alarm(now, world),
             Timer::Alarm if now == port.alarm => {
                 port.alarm = Time::NEVER;
                 port.open_gate(now, port.gate.expired(now));
@@ -368,7 +385,10 @@ impl Agent {
     }
 
     /// Starts the next frame if the wire is free. A pause frame goes before any packet.
-    fn transmit(&mut self, now: Time, number: PortNo, world: &mut impl World) {
+    pub(super) fn transmit(&mut self, now: Time, number: PortNo, world: &mut impl World) {
+        if self.dpu.is_some() {
+            self.feed_uplink(now, number, world);
+        }
         let port = &mut self.ports[number.index()];
         let (Sending::Nothing, Some(link)) = (&port.sending, port.link) else { return };
         if port.pauser.owes_a_frame() {

@@ -20,6 +20,10 @@ pub enum DropReason {
     Watchdog,
     /// Still in a queue that had stopped moving when the test ended.
     Stuck,
+    /// By a DPU's rule for one of its hosts.
+    Denied,
+    /// The first packet of a flow found the queue of a DPU's CPU full.
+    CpuFull,
     Corrupt,
     NoRoute,
     TtlExpired,
@@ -97,7 +101,26 @@ pub struct PortCounters {
     /// Whole-link (802.3x) pauses, which a PFC port ignores.
     pub link_pauses_ignored: u64,
     pub malformed_frames: u64,
+    pub offload: OffloadCounters,
     pub lanes: [LaneCounters; 8],
+}
+
+/// What a DPU's flow table made of the packets that came in by a port.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct OffloadCounters {
+    pub hits: u64,
+    pub misses: u64,
+    pub evictions: u64,
+    pub cpu_busy_ns: u64,
+}
+
+impl std::ops::AddAssign for OffloadCounters {
+    fn add_assign(&mut self, other: Self) {
+        self.hits += other.hits;
+        self.misses += other.misses;
+        self.evictions += other.evictions;
+        self.cpu_busy_ns += other.cpu_busy_ns;
+    }
 }
 
 impl PortCounters {
@@ -107,6 +130,7 @@ impl PortCounters {
         self.pause_frames_received += other.pause_frames_received;
         self.link_pauses_ignored += other.link_pauses_ignored;
         self.malformed_frames += other.malformed_frames;
+        self.offload += other.offload;
         for (lane, other) in self.lanes.iter_mut().zip(&other.lanes) {
             lane.rx_packets += other.rx_packets;
             lane.rx_bytes += other.rx_bytes;

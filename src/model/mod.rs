@@ -3,6 +3,7 @@
 mod agent;
 mod buffer;
 mod counters;
+mod dpu;
 mod ecn;
 mod packet;
 mod pause;
@@ -11,6 +12,7 @@ mod scheduler;
 mod watchdog;
 
 pub use agent::{Agent, PortSetup, Timer, World};
-pub use counters::{DropReason, LaneCounters, Levels, PortCounters};
+pub use counters::{DropReason, LaneCounters, Levels, OffloadCounters, PortCounters};
+pub use dpu::DpuSetup;
 pub use packet::{Kind, Packet, StreamId};
 pub use port::{Link, Port, prefetch};

@@ -28,9 +28,16 @@ pub enum Kind {
     Roce(Opcode),
     /// RoCE's acknowledgement of a gap.
     Nak,
+    /// Between DPUs: a stream has had this many packets to send, or may have sent this many.
+    CreditRequest,
+    CreditGrant,
 }
 
 impl Kind {
+    pub fn is_about_credit(self) -> bool {
+        matches!(self, Self::CreditRequest | Self::CreditGrant)
+    }
+
     pub fn is_made_by_a_kernel(self) -> bool {
         matches!(self, Self::Foreign | Self::Segment)
     }
@@ -42,9 +49,11 @@ pub struct Packet {
     /// In an acknowledgement, that of the packet which it answers.
     pub sent_at: Time,
     pub stream: StreamId,
+    /// In a foreign packet, a digest of its flow.
     pub sequence: u32,
     /// The kernel's number for it, while a queue holds it.
     pub ticket: u32,
+    /// In the simulator, a sprayed packet's place in its stream, or the size of the packet that a request is for.
     pub fingerprint: u32,
     /// The buffer memory it takes in this node, in whole cells.
     pub charged: u32,
@@ -63,6 +72,8 @@ pub struct Packet {
     pub is_reply: bool,
     /// Whether this node has marked it as congested.
     pub is_newly_marked: bool,
+    /// Whether switches send it over each of their equal paths in turn.
+    pub is_sprayed: bool,
 }
 
 impl Packet {
@@ -85,6 +96,6 @@ impl Packet {
 
     /// Whether a test counted it as sent, and so must find out what became of it.
     pub fn is_of_a_test(&self) -> bool {
-        !matches!(self.kind, Kind::Foreign | Kind::Turn | Kind::Probe)
+        !matches!(self.kind, Kind::Foreign | Kind::Turn | Kind::Probe) && !self.kind.is_about_credit()
     }
 }

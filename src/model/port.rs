@@ -125,11 +125,20 @@ impl Port {
     }
 
     pub(super) fn push(&mut self, packet: Packet) {
+        self.reserve(&packet);
+        self.line_up(packet);
+    }
+
+    /// Counts a packet toward its queue's depth.
+    pub(super) fn reserve(&mut self, packet: &Packet) {
         let (lane, counters) =
             (&mut self.lanes[packet.priority.index()], &mut self.counters.lanes[packet.priority.index()]);
-        lane.packets.push_back(packet);
         lane.queue.bytes += packet.charge();
         counters.peak_queue = counters.peak_queue.max(lane.queue.bytes);
+    }
+
+    pub(super) fn line_up(&mut self, packet: Packet) {
+        self.lanes[packet.priority.index()].packets.push_back(packet);
         self.backlog.set(packet.priority, true);
     }
 

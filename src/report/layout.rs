@@ -1,6 +1,6 @@
 //! Where nodes and ports go in a picture: by tier, and by the plan, so that nothing moves when a cable does.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{NodeReport, PortLook};
 use crate::lab::Role;
@@ -45,8 +45,17 @@ pub fn tier(role: Role) -> Role {
 
 impl<'a> Layout<'a> {
     pub fn new(nodes: &'a [NodeReport], ports: &'a [PortLook]) -> Self {
+        let dpus: HashSet<&str> =
+            nodes.iter().filter(|node| node.role == Role::Dpu).map(|node| node.name.as_str()).collect();
+        let on_dpus = ports.iter().filter(|port| dpus.contains(node_of(&port.label)));
+        let behind_dpus: HashSet<&str> = on_dpus.filter_map(|port| port.planned.as_deref().map(node_of)).collect();
+        // A plain server stands beside the DPUs, so that its cable does not pass behind one.
+        let row_of = |node: &NodeReport| match node.role {
+            Role::Host if !dpus.is_empty() && !behind_dpus.contains(node.name.as_str()) => Role::Dpu,
+            role => tier(role),
+        };
         let ranks: HashMap<&str, (Role, usize)> =
-            nodes.iter().zip(0..).map(|(node, nth)| (node.name.as_str(), (tier(node.role), nth))).collect();
+            nodes.iter().zip(0..).map(|(node, nth)| (node.name.as_str(), (row_of(node), nth))).collect();
         let far_rank = |port: &PortLook| ranks.get(node_of(port.planned.as_ref()?)).copied();
         // By node: the ports along its top and its bottom.
         let mut edges: HashMap<&str, [Vec<&PortLook>; 2]> =
@@ -56,7 +65,7 @@ impl<'a> Layout<'a> {
             edges.entry(node_of(&port.label)).or_default()[usize::from(!faces_up)].push(port);
         }
         let mut tiers: BTreeMap<Role, Vec<&NodeReport>> = BTreeMap::new();
-        nodes.iter().for_each(|node| tiers.entry(tier(node.role)).or_default().push(node));
+        nodes.iter().for_each(|node| tiers.entry(row_of(node)).or_default().push(node));
         let mut order: HashMap<&str, usize> = HashMap::new();
         for (role, row) in &mut tiers {
             let parent = |node: &&NodeReport| {
@@ -76,7 +85,7 @@ impl<'a> Layout<'a> {
         let size_of = |node: &NodeReport| {
             let ports = edges[node.name.as_str()].iter().map(Vec::len).max().unwrap_or(0) as f64 * PORT_PITCH + 4.0;
             let label = node.name.len() as f64 * 7.4 + 14.0;
-            let stands = node.role == Role::Host && tiers[&Role::Host].len() > MOST_WIDE_HOSTS;
+            let stands = node.role == Role::Host && tiers[&row_of(node)].len() > MOST_WIDE_HOSTS;
             if stands { [ports, label] } else { [ports.max(label), 34.0] }
         };
         let row_width = |row: &Vec<&NodeReport>| row.iter().map(|node| size_of(node)[0] * 1.15).sum::<f64>();

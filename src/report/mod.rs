@@ -4,6 +4,7 @@ mod changes;
 mod chart;
 mod check;
 mod ci;
+mod dpus;
 mod drawing;
 mod events;
 pub mod graph;
@@ -25,6 +26,7 @@ mod trace;
 pub use changes::{Applied, Changed, HandEdit};
 pub use check::{Difference, DifferenceKind, Inspection};
 pub use ci::{junit, markdown};
+pub use dpus::DpuReport;
 pub use drawing::{Drawing, NodeReport, PortLook, legend};
 pub use events::{Event, EventKind, Events};
 pub use outcome::{

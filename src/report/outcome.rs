@@ -34,6 +34,7 @@ pub struct Outcome {
     pub unaccounted: Vec<DropRecord>,
     pub ports: Vec<PortReport>,
     pub checks: Vec<Check>,
+    pub dpus: Vec<super::DpuReport>,
     pub nodes: Vec<super::NodeReport>,
     pub history: History,
     /// With `--compare`, the run without PFC.
@@ -74,6 +75,8 @@ pub struct Totals {
     pub fairness: f64,
     pub latency_p50_ns: u64,
     pub latency_p99_ns: u64,
+    /// Of the flow that has most.
+    pub jitter_ns: u64,
     pub model_seconds: f64,
     pub wall_seconds: f64,
 }
@@ -222,6 +225,11 @@ impl Totals {
 impl FlowReport {
     pub fn loss(&self) -> f64 {
         share(self.dropped_packets, self.sent_packets)
+    }
+
+    /// The delay variation of RFC 5481, at the 99th percentile.
+    pub fn jitter_ns(&self) -> u64 {
+        self.latency_p99_ns.saturating_sub(self.latency_min_ns)
     }
 
     pub fn label(&self) -> String {

@@ -5,7 +5,7 @@ use super::{DropRecord, FlowReport, Outcome, Table, grouped};
 use crate::units::{BitRate, Bytes, Time};
 
 /// Longer lists are cut to their worst rows; the JSON has them all.
-const MOST_ROWS: usize = 32;
+pub const MOST_ROWS: usize = 32;
 
 pub struct Section {
     pub title: &'static str,
@@ -41,6 +41,7 @@ pub fn details(outcome: &Outcome) -> Vec<Section> {
             .into_iter()
             .map(|run| Section::new("Places of loss", drops(run), run.drops.len() + run.unaccounted.len())),
     );
+    sections.push(Section::new("DPUs", super::DpuReport::table(&outcome.dpus), outcome.dpus.len()));
     sections.push(congested_queues(outcome));
     sections.retain(|section| !section.table.is_empty());
     sections
@@ -96,6 +97,8 @@ pub fn totals(runs: &[&Outcome]) -> Table {
         ("latency p50 / p99", |run| {
             format!("{} / {}", nanos(run.totals.latency_p50_ns), nanos(run.totals.latency_p99_ns))
         }),
+        ("jitter", |run| nanos(run.totals.jitter_ns)),
+        ("packets out of order", |run| if_any(run.totals.reordered_packets)),
         ("deepest queue", |run| {
             let peaks = run.ports.iter().flat_map(|port| &port.priorities).map(|lane| lane.peak_queue_bytes);
             Bytes(peaks.max().unwrap_or(0)).rounded()

@@ -25,6 +25,12 @@ pub struct PortReport {
     pub pause_frames_received: u64,
     pub link_pauses_ignored: u64,
     pub malformed_frames: u64,
+    /// Between a DPU and its host. Its pause frames stand for PCIe's credits, and are not among a test's totals.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pcie: bool,
+    /// On a DPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offload: Option<crate::model::OffloadCounters>,
     /// Those that are lossless or have seen anything.
     pub priorities: Vec<PriorityReport>,
 }
@@ -57,8 +63,9 @@ pub struct PriorityReport {
 impl PortReport {
     pub fn new(plan: &Plan, id: PortId, port: &Port, counters: &PortCounters) -> Self {
         let lanes = Priority::all().zip(&counters.lanes);
+        let pcie = plan.port(id).is_pcie;
         let worth_showing =
-            lanes.filter(|(p, lane)| port.qos.lossless.contains(*p) || **lane != LaneCounters::default());
+            lanes.filter(|(p, lane)| port.qos.lossless.contains(*p) && !pcie || **lane != LaneCounters::default());
         let priorities: Vec<PriorityReport> =
             worth_showing.map(|(p, lane)| PriorityReport::new(p, port, lane)).collect();
         Self {
@@ -74,6 +81,8 @@ impl PortReport {
             pause_frames_received: counters.pause_frames_received,
             link_pauses_ignored: counters.link_pauses_ignored,
             malformed_frames: counters.malformed_frames,
+            pcie,
+            offload: (plan.node(id.node).role == crate::lab::Role::Dpu).then_some(counters.offload),
             priorities,
         }
     }
@@ -169,6 +178,10 @@ pub struct Counters {
 
 impl fmt::Display for Counters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dpus = super::DpuReport::table(&super::DpuReport::all(&self.ports));
+        if !dpus.is_empty() {
+            writeln!(f, "{dpus}")?;
+        }
         if self.agents {
             let rows = self.ports.iter().flat_map(|port| port.priorities.iter().map(move |lane| (port, lane)));
             const MOST_PORTS_LISTED: usize = 256;

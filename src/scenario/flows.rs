@@ -111,6 +111,10 @@ impl Scenario {
         Overrides { test: Some(self.spec.clone()), pfc }
     }
 
+    pub fn needs_the_simulator(&self, plan: &Plan) -> bool {
+        plan.uses_credit(&self.overrides(None))
+    }
+
     /// Whether anything in it runs in wall time.
     pub fn is_paced(&self) -> bool {
         self.spec.clock == Some(ClockMode::Paced)
@@ -157,6 +161,9 @@ impl Scenario {
         let changes_qos = self.spec.qos.is_some() || !self.spec.nodes.is_empty();
         if changes_qos {
             qos::check(plan, &self.overrides(None))?;
+        }
+        if plan.dpus().next().is_some() || self.spec.dpu != Default::default() {
+            crate::lab::dpu::check(plan, &self.overrides(None))?;
         }
         check_bounds(&self.spec.expect, false)?;
         for place in
@@ -333,6 +340,10 @@ fn ends(plan: &Plan, written: &OneOrMany<PortRef>) -> Result<Vec<End>> {
     let mut ends = Vec::new();
     for entry in &written.0 {
         for node in plan.find_nodes(&entry.node)? {
+            let node = plan.own_cpu(node).unwrap_or(node);
+            if node.role == crate::lab::Role::Dpu {
+                return Err(error!("{} has hosts, and only a DPU without any sends by itself", node.name));
+            }
             if node.is_switch() {
                 return Err(error!("{} is a switch; flows run between hosts", node.name));
             }

@@ -83,6 +83,7 @@ pub fn outcome(plan: &Plan, scenario: &Scenario, network: &Network<impl Plane>, 
         flows,
         drops,
         unaccounted,
+        dpus: crate::report::DpuReport::all(&ports),
         ports,
         nodes: crate::report::NodeReport::all(plan),
         ..Outcome::default()
@@ -230,8 +231,9 @@ fn totals(ledgers: &[FlowLedger], flows: &[FlowReport], ports: &[PortReport], sp
         reordered_packets: sum(|flow| flow.reordered_packets),
         duplicate_packets: ledgers.iter().map(|ledger| ledger.duplicates).sum(),
         received_bytes: payload.0,
-        pause_frames_sent: ports.iter().map(|port| port.pause_frames_sent).sum(),
-        pause_frames_received: ports.iter().map(|port| port.pause_frames_received).sum(),
+        jitter_ns: flows.iter().map(FlowReport::jitter_ns).max().unwrap_or(0),
+        pause_frames_sent: ports.iter().filter(|port| !port.pcie).map(|port| port.pause_frames_sent).sum(),
+        pause_frames_received: ports.iter().filter(|port| !port.pcie).map(|port| port.pause_frames_received).sum(),
         ecn_marked_packets: ledgers.iter().map(|ledger| ledger.marked).sum(),
         goodput_bps: BitRate::of(payload, span).0,
         fairness: (sum(|flow| flow.goodput_bps) as f64).powi(2) / (flows.len() as f64 * squares).max(1.0),
@@ -259,7 +261,17 @@ fn receivers(
     }
     let report = |(id, ([first, last], on_wire)): (NodeId, ([Time; 2], Bytes))| {
         let node = plan.node(id);
-        let capacity: u64 = node.ports().filter_map(|(id, _)| network.port(id)?.link).map(|link| link.speed.0).sum();
+        let speeds = |node: &Node, pcie: bool| -> u64 {
+            node.ports()
+                .filter(|(_, port)| port.is_pcie == pcie)
+                .filter_map(|(id, _)| network.port(id)?.link)
+                .map(|link| link.speed.0)
+                .sum()
+        };
+        // Behind a DPU, its uplinks may be the narrower way in.
+        let dpus = node.ports.values().filter(|port| port.is_pcie).filter_map(|port| port.peer);
+        let capacity =
+            speeds(node, false) + speeds(node, true).min(dpus.map(|slot| speeds(plan.node(slot.node), false)).sum());
         let busy = BitRate::of(on_wire, last - first).0 as f64 / capacity.max(1) as f64;
         ReceiverReport { node: node.name.to_string(), busy: if capacity == 0 { 0.0 } else { busy } }
     };

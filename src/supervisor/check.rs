@@ -142,8 +142,11 @@ async fn routing(state: &State, switch: &Node) -> Vec<Difference> {
 
 fn lossy_hops(State { plan, wiring, .. }: &State) -> Vec<Difference> {
     let named_first = plan.qos.iter().flat_map(|layer| layer.dscp.keys().copied()).chain(crate::units::Dscp::all());
-    let gaps =
-        qos::gaps(&qos::resolve_all(plan, &Default::default()), wiring.links().map(|(port, _)| port), named_first);
+    let gaps = qos::gaps(
+        &qos::resolve_all(plan, &Default::default()),
+        wiring.links().map(|(port, _)| port).filter(|port| !plan.port(*port).is_pcie),
+        named_first,
+    );
     let difference = |qos::Gap { port, dscp, intended, found }| {
         let found = if found == intended {
             format!("PFC is off for priority {found}")

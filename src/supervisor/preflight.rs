@@ -14,6 +14,10 @@ pub fn require_root() -> Result<()> {
     }
 }
 
+pub fn no_live_credit() -> crate::error::Error {
+    error!("`fabric: credit` sprays packets, which the kernel's routing cannot").help("use `labctl sim`")
+}
+
 pub fn probe<T>(trial: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().context("start a runtime")?;
     runtime.block_on(trial)
@@ -28,6 +32,9 @@ pub fn check(plan: &Plan) -> Result<Option<QueueMethod>> {
             plan.nodes.len(),
             limits::LIVE_NODES
         ));
+    }
+    if plan.uses_credit(&Default::default()) {
+        return Err(no_live_credit());
     }
     require_root()?;
     Installation::find()?;

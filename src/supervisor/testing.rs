@@ -25,6 +25,9 @@ impl Lab {
         let _testing = self.testing.lock().await;
         let state = self.running()?;
         let scenario = Scenario::new(&state.plan, name, options)?;
+        if scenario.needs_the_simulator(&state.plan) {
+            return Err(super::preflight::no_live_credit());
+        }
         // A lab without `qos:` has agents for as long as the test lasts.
         let borrows_agents = !state.has_agents;
         if borrows_agents {

@@ -95,6 +95,10 @@ fn details(sight: &Sight, PortSnapshot { counters, levels, .. }: &PortSnapshot, 
     table.row(&[&"packets received", &grouped(counters.rx_packets)]);
     table.row(&[&"pause frames sent", &grouped(counters.pause_frames_sent)]);
     table.row(&[&"pause frames received", &grouped(counters.pause_frames_received)]);
+    for offload in counters.offload.iter() {
+        let counts = [("flow table hits", offload.hits), ("misses", offload.misses), ("evictions", offload.evictions)];
+        counts.iter().for_each(|(what, count)| table.row(&[what, &grouped(*count)]));
+    }
     for lane in &counters.priorities {
         let paused = (lane.paused_ns > 0).then(|| ("paused".into(), Time::nanos(lane.paused_ns).rounded()));
         let marked = (lane.ecn_marked_packets > 0).then(|| ("marked".into(), grouped(lane.ecn_marked_packets)));
@@ -110,7 +114,7 @@ fn details(sight: &Sight, PortSnapshot { counters, levels, .. }: &PortSnapshot, 
     }
     html! {
         h2 { (look.label) button data-cable="" aria-label="Close" { "×" } }
-        p { (look.summary()) ". " (BitRate(counters.speed_bps).rounded()) " link." }
+        p { (look.summary()) ". " (BitRate(counters.speed_bps).rounded()) @if counters.pcie { " PCIe" } " link." }
         @for session in sessions.filter(|session| session.node == counters.node) {
             @if session.port == counters.port { p { "Routing session: " b { (session.state) } } }
         }

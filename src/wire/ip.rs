@@ -45,10 +45,28 @@ impl TrafficClass {
     }
 }
 
+/// What tells one flow from another. The ports are zero unless it is TCP or UDP.
+#[derive(Debug, Clone, Copy, Hash)]
+pub struct FlowKey {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub protocol: u8,
+    pub ports: [u16; 2],
+}
+
+impl FlowKey {
+    pub fn digest(&self) -> u32 {
+        let mut hasher = DefaultHasher::new();
+        std::hash::Hash::hash(self, &mut hasher);
+        hasher.finish() as u32
+    }
+}
+
 /// An IP packet of which only the start may be at hand.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct IpStart<'a> {
     pub class: TrafficClass,
+    pub source: IpAddr,
     pub destination: IpAddr,
     pub protocol: u8,
     pub transport: &'a [u8],
@@ -63,7 +81,8 @@ impl<'a> IpStart<'a> {
             _ => return Err(Malformed::Unexpected("IP version")),
         };
         let transport = bytes.get(header..).ok_or(Malformed::Truncated)?;
-        Ok(Self { class: TrafficClass(class), destination, protocol, transport })
+        let source = if first >> 4 == 4 { field::<4>(bytes, 12)?.into() } else { field::<16>(bytes, 8)?.into() };
+        Ok(Self { class: TrafficClass(class), source, destination, protocol, transport })
     }
 
     /// The packet inside a VXLAN tunnel, or else this one.
@@ -85,10 +104,16 @@ impl<'a> IpStart<'a> {
         payload_fingerprint(stable.unwrap_or_default())
     }
 
+    pub fn flow(self) -> FlowKey {
+        let [a, b, c, d] =
+            field(self.transport, 0).ok().filter(|_| [TCP, UDP].contains(&self.protocol)).unwrap_or_default();
+        let Self { source, destination, protocol, .. } = self;
+        FlowKey { source, destination, protocol, ports: [[a, b], [c, d]].map(u16::from_be_bytes) }
+    }
+
     /// The source and destination port of a TCP segment.
     pub fn tcp_ports(self) -> Option<[u16; 2]> {
-        let [a, b, c, d] = field(self.transport, 0).ok().filter(|_| self.protocol == TCP)?;
-        Some([[a, b], [c, d]].map(u16::from_be_bytes))
+        (self.protocol == TCP).then(|| self.flow().ports)
     }
 
     /// Whether the packet ends at the other end of the cable, whoever is there.

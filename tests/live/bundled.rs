@@ -13,8 +13,10 @@ fn passes_its_tests(name: &str) -> (Lab, Vec<serde_json::Value>) {
 
 #[test]
 fn every_lab_passes_its_own_tests() {
-    // These two have tests of their own.
-    for name in bundled_in("").iter().filter(|name| !["evpn-4x12", "pfc-by-hand"].contains(&name.as_str())) {
+    // These have tests of their own.
+    for name in
+        bundled_in("").iter().filter(|name| !["dpu-multihost", "evpn-4x12", "pfc-by-hand"].contains(&name.as_str()))
+    {
         passes_its_tests(name);
     }
 }

@@ -10,6 +10,7 @@ mod bundled;
 mod conformance;
 mod console;
 mod dcbx;
+mod dpu;
 mod evpn;
 mod faults;
 mod incast;

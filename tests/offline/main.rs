@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod dpu;
 mod export;
 mod findings;
 mod pictures;

@@ -45,6 +45,7 @@ pub struct Sockets {
     pauses: FrameSocket,
     is_host: bool,
     has_bridges: bool,
+    bridged: Vec<PortNo>,
 }
 
 impl Sockets {
@@ -58,7 +59,14 @@ impl Sockets {
         let (queue, pauses) = namespace
             .run(|| Ok((Queue::open()?, pauses()?)))
             .context(format!("open the agent's sockets in {}", node.name))?;
-        Ok(Self { namespace: namespace.clone(), queue, pauses, is_host: !node.is_switch(), has_bridges })
+        Ok(Self {
+            namespace: namespace.clone(),
+            queue,
+            pauses,
+            is_host: !node.is_switch(),
+            has_bridges,
+            bridged: Vec::new(),
+        })
     }
 }
 
@@ -75,6 +83,7 @@ pub struct LivePlane {
     is_tcp: bool,
     owners: HashMap<IpAddr, NodeId>,
     wiring: Wiring,
+    rules: crate::lab::rules::Rules,
     strays: Vec<Stray>,
     /// Packets that the kernel no longer had when their verdict came.
     flushed: HashSet<(PortId, u32)>,
@@ -95,6 +104,7 @@ impl LivePlane {
             is_tcp: false,
             owners: HashMap::new(),
             wiring: Wiring::default(),
+            rules: Default::default(),
             strays: Vec::new(),
             flushed: HashSet::new(),
             readable: Arc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).context("create an epoll instance")?),
@@ -130,6 +140,7 @@ impl LivePlane {
             let of_ports = node.ports.values().flat_map(|port| port.addresses.iter().copied());
             self.owners.extend(plan.loopbacks(node).into_iter().chain(of_ports).map(|net| (net.addr(), node.id)));
             if let Some(sockets) = self.nodes.get_mut(&node.id) {
+                sockets.bridged = node.ports_for(PortUse::Bridged).collect();
                 node.ports
                     .keys()
                     .map(|port| port.0)
@@ -148,9 +159,9 @@ impl LivePlane {
     }
 
     fn read_queue(&mut self, node: NodeId) {
-        let Self { nodes, sightings, owners, strays, flushed, inbox, wiring, connections, .. } = self;
+        let Self { nodes, sightings, owners, strays, flushed, inbox, wiring, connections, rules, .. } = self;
         let Some(sockets) = nodes.get_mut(&node) else { return };
-        let mut resent = Vec::new();
+        let mut unwanted = Vec::new();
         sockets.queue.receive(inbox, |notice| match notice {
             Notice::Gone { queue, id } => {
                 // Most are claimed when the packet fails to arrive; the rest must not pile up.
@@ -160,7 +171,7 @@ impl LivePlane {
                 flushed.insert((node.port(PortNo(queue)), id));
             }
             Notice::Held(held) if held.queue == ROUTELESS_QUEUE => {
-                resent.push(held.id);
+                unwanted.push((held.queue, held.id));
                 if let Some((from, plug)) =
                     held.egress.and_then(|port| Some((node.port(port), wiring.plug(node.port(port))?)))
                 {
@@ -174,14 +185,27 @@ impl LivePlane {
                     connections.claim(node, ports, &mut packet);
                 }
                 let egress = PortNo(held.queue);
-                let seen = Seen::Queued { egress, ticket: held.id, length: packet.length, class: packet.class };
+                // A tunnel of the host's own making is judged by its outside.
+                let is_tunnelled = sockets.bridged.contains(&packet.ingress) && !sockets.bridged.contains(&egress);
+                let flow = || {
+                    IpStart::parse(held.start)
+                        .ok()
+                        .map(|outer| if is_tunnelled { outer.innermost() } else { outer }.flow())
+                };
+                let (seen, stray) = if rules.deny(node, [packet.ingress, egress], flow) {
+                    unwanted.push((held.queue, held.id));
+                    (Seen::Denied, Stray::Denied(node.port(packet.ingress), packet.class))
+                } else {
+                    let seen = Seen::Queued { egress, ticket: held.id, length: packet.length, class: packet.class };
+                    (seen, Stray::Packet { egress: node.port(egress), packet, is_control })
+                };
                 if !sightings.saw_packet(node, Some(packet.ingress), packet.fingerprint, seen) {
-                    strays.push(Stray::Packet { egress: node.port(egress), packet, is_control });
+                    strays.push(stray);
                 }
             }
             Notice::Refused(_) => {}
         });
-        resent.into_iter().for_each(|id| sockets.queue.decide(ROUTELESS_QUEUE, id, Verdict::Drop));
+        unwanted.into_iter().for_each(|(queue, id)| sockets.queue.decide(queue, id, Verdict::Drop));
     }
 
     fn read_pauses(&mut self, node: NodeId) {
@@ -224,7 +248,16 @@ fn describe(held: &Held, owners: &HashMap<IpAddr, NodeId>, on_host: bool) -> (Pa
     };
     let is_routing = !on_host && outer.class.dscp() >= Dscp::NETWORK_CONTROL;
     let is_control = ingress.is_none() && (outer.is_link_scoped() || is_routing);
-    (Packet { class: outer.class, fingerprint: inner.fingerprint(), destination, ..packet }, is_control)
+    (
+        Packet {
+            class: outer.class,
+            fingerprint: inner.fingerprint(),
+            sequence: inner.flow().digest(),
+            destination,
+            ..packet
+        },
+        is_control,
+    )
 }
 
 impl Plane for LivePlane {
@@ -245,6 +278,10 @@ impl Plane for LivePlane {
 
     fn follow_wiring(&mut self, _: &Plan, wiring: &Wiring) {
         self.wiring.clone_from(wiring);
+    }
+
+    fn follow_rules(&mut self, rules: crate::lab::rules::Rules) {
+        self.rules = rules;
     }
 
     fn close_streams(&mut self) {
@@ -304,6 +341,7 @@ impl Plane for LivePlane {
                 packet.class = class;
                 Fate::Delivered
             }
+            Some(Seen::Denied) => Fate::Lost(DropReason::Denied),
             Some(Seen::Received { .. } | Seen::Damaged) => Fate::Lost(DropReason::Corrupt),
             None if ends_here && packet.kind != Kind::Foreign && at.node == packet.destination => Fate::Delivered,
             None if ends_here && packet.kind != Kind::Foreign => Fate::Lost(DropReason::NoRoute),

@@ -13,6 +13,7 @@ pub enum Seen {
     Queued { egress: PortNo, ticket: u32, length: u16, class: TrafficClass },
     Received { stream: StreamId, sequence: u32, class: TrafficClass },
     Damaged,
+    Denied,
 }
 
 /// What is on the cable toward one port, oldest first.

@@ -126,7 +126,8 @@ impl ChipQos {
 impl PortQos {
     /// A NIC is willing to learn from its switch, which says nothing until told to.
     pub fn factory(node: &Node) -> Self {
-        Self { dcbx: !node.is_switch(), willing: !node.is_switch(), ..Self::default() }
+        let is_a_nic = matches!(node.role, super::Role::Host | super::Role::Dpu);
+        Self { dcbx: is_a_nic, willing: is_a_nic, ..Self::default() }
     }
 
     /// What the node's ports start from.

@@ -1,5 +1,6 @@
 //! The lab file as written: every key, before defaults and checks.
 
+mod dpu;
 mod forms;
 mod qos;
 mod routing;
@@ -10,6 +11,7 @@ mod transport;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
+pub use dpu::{Direction, DpuSpec, FabricProtocol, Pcie, RuleProtocol, RuleSpec, TenantSpec};
 pub(crate) use forms::keywords;
 pub use forms::{Auto, OneOrMany, Switchable, UniqueMap};
 pub use qos::{DcbxMode, Ecn, QosSpec, Schedule, Trust, Watchdog, WatchdogAction, WatchdogSpec};
@@ -48,6 +50,8 @@ pub struct LabSpec {
     pub qos: Option<QosSpec>,
     #[serde(default)]
     pub roce: RoceSpec,
+    #[serde(default)]
+    pub dpu: DpuSpec,
     #[serde(default)]
     pub tests: IndexMap<Name, TestSpec>,
 }

@@ -20,6 +20,7 @@ pub struct TestSpec {
     pub flows: Vec<FlowSpec>,
     pub transport: Transport,
     pub roce: RoceSpec,
+    pub dpu: super::DpuSpec,
     /// The kernel's name for the algorithm.
     pub tcp_congestion_control: Option<Name>,
     pub clock: Option<ClockMode>,
@@ -96,7 +97,7 @@ keywords! {
         LatePause = "late_pause",
         PausesLost = "pauses_lost",
         Overflow = "overflow",
-        Cable = "cable",
+        SlowPath = "slow_path", Denied = "denied", Cable = "cable",
         Kernel = "kernel",
         RoutingBlocked = "routing_blocked",
         Victims = "victims",
@@ -156,7 +157,7 @@ keywords! {
         Fairness = "fairness",
         LatencyP50 = "latency_p50",
         LatencyP99 = "latency_p99",
-        Imbalance = "imbalance",
+        Jitter = "jitter", ReorderedPackets = "reordered_packets", Imbalance = "imbalance",
         Outage = "outage",
         EcnMarkedPackets = "ecn_marked_packets",
         RetransmittedPackets = "retransmitted_packets",
@@ -177,7 +178,7 @@ impl Metric {
             },
             Self::Goodput if text == "0" => Ok(0.0),
             Self::Goodput | Self::BusBandwidth => text.parse().map(|rate: BitRate| rate.0 as f64),
-            Self::LatencyP50 | Self::LatencyP99 | Self::Outage | Self::CompletionTime => {
+            Self::LatencyP50 | Self::LatencyP99 | Self::Outage | Self::CompletionTime | Self::Jitter => {
                 text.parse().map(Time::as_seconds)
             }
             _ => text.replace('_', "").parse().map(|n: u64| n as f64).map_err(|_| format!("`{text}` is not a count")),
@@ -189,7 +190,7 @@ impl Metric {
             Self::Loss | Self::ReceiverBusy | Self::Imbalance => format!("{:.2}%", value * 100.0),
             Self::Fairness => format!("{value:.3}"),
             Self::Goodput | Self::BusBandwidth => BitRate(value as u64).rounded(),
-            Self::LatencyP50 | Self::LatencyP99 | Self::Outage | Self::CompletionTime => {
+            Self::LatencyP50 | Self::LatencyP99 | Self::Outage | Self::CompletionTime | Self::Jitter => {
                 Time((value * 1e12) as u64).rounded()
             }
             _ => format!("{value}"),

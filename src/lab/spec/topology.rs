@@ -29,6 +29,9 @@ pub struct ClosSpec {
     pub pods: Option<u32>,
     pub super_spines: Option<u32>,
     pub planes: Option<u32>,
+    /// Puts the servers behind DPUs, which take their place on the leaves.
+    pub servers_per_dpu: Option<u32>,
+    pub pcie: Option<super::Pcie>,
 }
 
 keywords! {
@@ -37,7 +40,7 @@ keywords! {
 Spine = "spine",
         Leaf = "leaf",
         Switch = "switch" | "router",
-        Host = "host" | "server",
+        Dpu = "dpu", Host = "host" | "server",
     }
 }
 
@@ -58,6 +61,9 @@ pub struct NodeSpec {
     /// Switch commands, or the path of a file of them.
     pub startup_config: Option<String>,
     pub ports: UniqueMap<PortNo, PortSpec>,
+    /// A DPU's link to each of its hosts.
+    pub pcie: Option<super::Pcie>,
+    pub dpu: super::DpuSpec,
 }
 
 impl NodeSpec {

@@ -1,0 +1,175 @@
+//! The protocol between DPUs. A sender asks for each packet, and the receiver grants them no faster than its
+//! uplinks and the host can take them. Counts are cumulative, so a lost message costs only time.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::{Chosen, FlowId, Held, remove_chosen};
+use crate::lab::PortNo;
+use crate::model::{Kind, Packet};
+use crate::units::{BitRate, Bytes, Dscp, Time};
+use crate::wire::ip::TrafficClass;
+
+/// What has not moved between two sweeps is taken for lost.
+const SWEEP: Time = Time::micros(200);
+/// The rest lets the queues that spraying leaves drain.
+const GRANTED_PERCENT: u64 = 99;
+const MESSAGE_LENGTH: u16 = 44;
+
+#[derive(Debug, Default)]
+pub struct Credit {
+    sending: BTreeMap<FlowId, Sending>,
+    receiving: BTreeMap<FlowId, Receiving>,
+    /// Those that have asked for more than they have been granted, in turn.
+    hungry: VecDeque<FlowId>,
+    /// When the uplinks, and each host's link, have room for another packet.
+    uplinks_free_at: Time,
+    hosts_free_at: BTreeMap<PortNo, Time>,
+    /// Messages that came in by the uplinks since the last grant, and took their share of them.
+    overhead: Bytes,
+    outbox: Vec<Packet>,
+    next_sweep: Option<Time>,
+}
+
+#[derive(Debug, Default)]
+struct Sending {
+    asked: u32,
+    waiting: VecDeque<Held>,
+    has_moved: bool,
+}
+
+#[derive(Debug, Default)]
+struct Receiving {
+    request: Packet,
+    to_host: (PortNo, BitRate),
+    granted: u32,
+    expected: u32,
+    /// In order.
+    early: VecDeque<Held>,
+    has_moved: bool,
+}
+
+fn message(kind: Kind, count: u32, about: &Packet) -> Packet {
+    Packet {
+        kind,
+        sequence: count,
+        fingerprint: about.wire_size().0 as u32,
+        is_reply: about.is_reply != (kind == Kind::CreditGrant),
+        stream: about.stream,
+        source_port: about.source_port,
+        class: TrafficClass::new(Dscp::NETWORK_CONTROL, false),
+        length: MESSAGE_LENGTH,
+        ..Packet::default()
+    }
+}
+
+impl Receiving {
+    fn take_in_order(&mut self) -> Vec<Held> {
+        let mut ready = Vec::new();
+        while let Some(next) = self.early.front().filter(|held| held.packet.fingerprint <= self.expected) {
+            (self.expected, self.has_moved) = (self.expected.max(next.packet.fingerprint + 1), true);
+            ready.extend(self.early.pop_front());
+        }
+        ready
+    }
+}
+
+impl Credit {
+    pub fn ask_for(&mut self, now: Time, mut held: Held) {
+        let flow = self.sending.entry(FlowId::of(&held.packet)).or_default();
+        held.packet.fingerprint = flow.asked;
+        flow.asked += 1;
+        flow.has_moved = true;
+        flow.waiting.push_back(held);
+        self.outbox.push(message(Kind::CreditRequest, flow.asked, &held.packet));
+        self.next_sweep.get_or_insert(now + SWEEP);
+    }
+
+    pub fn hear_request(&mut self, request: &Packet, to_host: (PortNo, BitRate)) {
+        let id = FlowId::of(request);
+        let flow = self.receiving.entry(id).or_default();
+        self.overhead += request.wire_size();
+        if request.sequence > flow.request.sequence {
+            self.hungry.extend((flow.granted == flow.request.sequence).then_some(id));
+            (flow.request, flow.to_host) = (*request, to_host);
+        } else if request.sequence == flow.request.sequence && flow.granted > 0 {
+            self.outbox.push(message(Kind::CreditGrant, flow.granted, request));
+        }
+    }
+
+    /// Returns the packets that may go.
+    pub fn hear_grant(&mut self, grant: &Packet) -> Vec<Held> {
+        self.overhead += grant.wire_size();
+        let Some(flow) = self.sending.get_mut(&FlowId::of(grant)) else { return Vec::new() };
+        let allowed = flow.waiting.partition_point(|held| held.packet.fingerprint < grant.sequence);
+        flow.has_moved |= allowed > 0;
+        flow.waiting.drain(..allowed).collect()
+    }
+
+    /// Returns the packets that are next in their stream.
+    pub fn put_in_order(&mut self, now: Time, held: Held) -> Vec<Held> {
+        let flow = self.receiving.entry(FlowId::of(&held.packet)).or_default();
+        flow.has_moved |= flow.early.is_empty();
+        flow.early.insert(flow.early.partition_point(|other| other.packet.fingerprint < held.packet.fingerprint), held);
+        self.next_sweep.get_or_insert(now + SWEEP);
+        flow.take_in_order()
+    }
+
+    fn host_free_at(&self, flow: &FlowId) -> Time {
+        self.hosts_free_at.get(&self.receiving[flow].to_host.0).copied().unwrap_or_default()
+    }
+
+    /// The messages to send now. `capacity` is that of the uplinks that have carrier.
+    pub fn speak(&mut self, now: Time, capacity: BitRate) -> Vec<Packet> {
+        let next = (self.uplinks_free_at <= now)
+            .then(|| self.hungry.iter().position(|flow| self.host_free_at(flow) <= now))
+            .flatten();
+        if let Some(id) = next.and_then(|at| self.hungry.remove(at))
+            && let Some(flow) = self.receiving.get_mut(&id)
+        {
+            let (size, (host, pcie)) = (Bytes(flow.request.fingerprint.into()), flow.to_host);
+            let taken = size + std::mem::take(&mut self.overhead).min(size);
+            self.uplinks_free_at =
+                now + if capacity.0 == 0 { SWEEP } else { BitRate(capacity.0 * GRANTED_PERCENT / 100).time_for(taken) };
+            let (gap, host_free_at) = (pcie.time_for(size), self.hosts_free_at.entry(host).or_default());
+            *host_free_at = (now - gap).max(*host_free_at) + gap;
+            flow.granted += 1;
+            self.outbox.push(message(Kind::CreditGrant, flow.granted, &flow.request));
+            self.hungry.extend((flow.granted < flow.request.sequence).then_some(id));
+        }
+        std::mem::take(&mut self.outbox)
+    }
+
+    /// Asks again where no grant has come, and returns the packets that have waited for a gap long enough.
+    pub fn sweep(&mut self, now: Time) -> Vec<Held> {
+        let mut overdue = Vec::new();
+        if self.next_sweep.take_if(|at| *at <= now).is_none() {
+            return overdue;
+        }
+        for flow in self.sending.values_mut() {
+            let stalled = flow.waiting.back().filter(|_| !std::mem::take(&mut flow.has_moved));
+            self.outbox.extend(stalled.map(|last| message(Kind::CreditRequest, flow.asked, &last.packet)));
+        }
+        for flow in self.receiving.values_mut() {
+            if let Some(first) = flow.early.front().filter(|_| !std::mem::take(&mut flow.has_moved)) {
+                flow.expected = first.packet.fingerprint;
+                overdue.extend(flow.take_in_order());
+            }
+        }
+        let waits = self.sending.values().any(|flow| !flow.waiting.is_empty())
+            || self.receiving.values().any(|flow| !flow.early.is_empty());
+        self.next_sweep = waits.then(|| now + SWEEP);
+        overdue
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        let hosts = self.hungry.iter().map(|flow| self.host_free_at(flow));
+        let grant =
+            if hosts.clone().any(|at| at <= self.uplinks_free_at) { Some(self.uplinks_free_at) } else { hosts.min() };
+        grant.into_iter().chain(self.next_sweep).min()
+    }
+
+    pub fn give_up(&mut self, chosen: Chosen, gone: &mut Vec<Packet>) {
+        self.sending.values_mut().for_each(|flow| remove_chosen(&mut flow.waiting, chosen, gone));
+        self.receiving.values_mut().for_each(|flow| remove_chosen(&mut flow.early, chosen, gone));
+    }
+}
