@@ -37,3 +37,15 @@ up lab="pfc-incast": build
 # Remove a lab
 down lab="pfc-incast":
     {{ sudo }} {{ labctl }} down labs/{{ lab }}.yaml
+
+# Build the Debian package
+package:
+    scripts/package
+
+# Boot Debian's stock kernel in QEMU, and test what needs it
+test-vm *names:
+    scripts/test-vm {{ names }}
+
+# Fuzz each parser for this many seconds
+fuzz seconds="600":
+    scripts/fuzz {{ seconds }}

@@ -10,6 +10,8 @@ mod engine;
 mod error;
 mod explore;
 mod frr;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod kernel;
 mod lab;
 mod model;

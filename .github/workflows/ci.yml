@@ -16,3 +16,12 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: scripts/test
+
+  action:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./
+        with:
+          lab: labs/starter.yaml

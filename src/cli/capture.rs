@@ -48,6 +48,7 @@ pub fn run(global: &Global, args: Args) -> Result<Verdict> {
     }
     let (tap, filter): (Tap, _) =
         (global.ask(&Request::Tap(args.port.clone()))?, args.filter.as_deref().map(compile).transpose()?);
+    lab.visit()?;
     let open = || CaptureSocket::open(tap.device, filter.as_deref(), args.snaplen);
     let mut socket = Namespace::open(&lab.panel()).and_then(|panel| panel.run(open)).context("tap the cable")?;
     let file = match is_piped {

@@ -31,15 +31,17 @@ impl Finding {
 }
 
 pub fn run(global: &Global) -> Result<Verdict> {
+    let powers = preflight::gain_powers()
+        .map(|()| if crate::kernel::rootless::owner().is_some() { "of a user namespace" } else { "yes" }.to_string());
     let frr =
         Installation::find().map(|frr| format!("{} in {}", frr.version().unwrap_or_default(), frr.folder.display()));
     let mut findings = vec![
         Finding::new("kernel", Ok(features::kernel_release())),
-        Finding::new("root", preflight::require_root().map(|()| "yes".into())),
+        Finding::new("root", powers.clone()),
         Finding::new("FRR", frr),
         Finding::new("neighbour table", Ok(neighbour_room())),
     ];
-    if preflight::require_root().is_ok() {
+    if powers.is_ok() {
         findings.push(Finding::new(
             "cables",
             preflight::probe(features::probe_cabling()).map(|()| "namespaces, veth, u32 and mirred".into()),

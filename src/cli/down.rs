@@ -6,7 +6,6 @@ use crate::control::{Registry, tear_down};
 use crate::error::Result;
 use crate::lab::Name;
 use crate::report::SCHEMA;
-use crate::supervisor::preflight;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,12 +18,11 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Verdict> {
-    preflight::require_root()?;
     let name = match args.target.or(global.lab.clone()) {
         Some(file)
             if file.parse::<Name>().is_err() || Registry::find(Some(&file)).is_err() && Path::new(&file).is_file() =>
         {
-            Some(input::read_text(Path::new(&file))?.parse()?.name.to_string())
+            Some(input::name_in(Path::new(&file))?)
         }
         name => name,
     };

@@ -10,7 +10,7 @@ pub struct Args {
     /// Go on printing events as they happen
     #[arg(long, short)]
     follow: bool,
-    /// Only these kinds: change, carrier, session, pause
+    /// Only these kinds: change, carrier, session, pause, daemon
     #[arg(long, value_delimiter = ',')]
     kind: Vec<EventKind>,
 }

@@ -17,7 +17,9 @@ pub struct Args {
 
 /// Becomes the program, so that its status, signals and terminal are the caller's own.
 pub fn run(global: &Global, args: Args) -> Result<Verdict> {
-    let node = global.folder()?.find_node(&args.node)?;
+    let lab = global.folder()?;
+    let node = lab.find_node(&args.node)?;
+    lab.visit()?;
     let namespace = Namespace::open(&node.namespace()).context(format!("enter {}", node.name))?;
     let mut words = args.command.into_iter();
     let program = words.next().or_else(|| std::env::var_os("SHELL")).unwrap_or_else(|| "/bin/sh".into());

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use crate::dialect::containerlab::{self, Imported};
 use crate::dialect::eos;
 use crate::error::{Context, Result};
 use crate::lab::{Plan, Source, limits};
@@ -21,9 +22,42 @@ pub fn read_text(path: &Path) -> Result<Source> {
     read_from(&path.display().to_string(), File::open(path))
 }
 
-/// A lab file, with the files that it names.
+pub fn import(path: &Path, topology: &Source) -> Result<Imported> {
+    let beside = |name: &str| Some(path.parent().unwrap_or(path).join(name)).filter(|file| file.is_file());
+    let imported =
+        containerlab::import(topology, &|name| beside(name).map(|file| Ok(read_text(&file)?.text)).transpose())?;
+    imported.left_aside.iter().for_each(|line| super::output::note(format!("left aside: {line}")));
+    Ok(imported)
+}
+
+/// Whatever else is wrong with the file.
+pub fn name_in(path: &Path) -> Result<String> {
+    #[derive(serde::Deserialize)]
+    struct Named {
+        name: crate::lab::Name,
+    }
+    Ok(read_text(path)?.parse_as::<Named>()?.name.to_string())
+}
+
+/// The YAML files of the current folder.
+pub fn files_here() -> Vec<std::path::PathBuf> {
+    let names = std::fs::read_dir(".").into_iter().flatten().flatten().map(|entry| entry.file_name().into());
+    let mut files: Vec<std::path::PathBuf> = names.collect();
+    files.retain(|file| file.extension().is_some_and(|ending| ending == "yaml" || ending == "yml"));
+    files.sort();
+    files
+}
+
+/// A lab file with the files that it names, or what a containerlab topology comes to.
 pub fn read(path: &Path) -> Result<Source> {
     let mut source = read_text(path)?;
+    if containerlab::is_a_topology(&source) {
+        return Ok(Source {
+            file: format!("{} (as imported)", source.file),
+            text: import(path, &source)?.text,
+            ..source
+        });
+    }
     if !source.text.contains("startup_config") {
         return Ok(source);
     }

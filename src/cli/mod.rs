@@ -13,14 +13,18 @@ mod exec;
 mod export;
 mod fault;
 mod graph;
+mod import;
 mod input;
 mod interrupts;
 mod logs;
 mod ls;
+mod new;
 mod output;
 mod relink;
 mod report;
+mod run;
 mod save;
+mod shell;
 mod sim;
 mod status;
 mod sweep;
@@ -35,7 +39,7 @@ mod web;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use serde::de::DeserializeOwned;
 
 use crate::control::{Client, LabFolder, Registry, Request};
@@ -68,6 +72,10 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a starter lab, or one of the bundled ones
+    New(new::Args),
+    /// Bring a lab up, run its tests, and remove it whatever happens
+    Run(run::Args),
     /// Check a lab file and summarise its plan; needs no root
     Validate(validate::Args),
     /// Build a lab, and return when its routes have converged
@@ -130,6 +138,17 @@ enum Command {
     Logs(logs::Args),
     /// Show what this machine offers, and what to do about anything missing
     Doctor,
+    /// Print a containerlab topology as a lab file; needs no root
+    Import(import::Args),
+    /// Print the JSON Schema of lab files, for an editor
+    Schema,
+    /// Print the script that makes a shell complete commands, nodes and ports
+    Completions {
+        #[arg(value_name = "bash|zsh|fish")]
+        shell: String,
+    },
+    #[command(hide = true)]
+    Manual { folder: std::path::PathBuf },
     #[command(hide = true)]
     Supervise { name: Name },
 }
@@ -161,8 +180,18 @@ impl Global {
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
+    shell::complete(Cli::command);
     let Cli { global, command } = Cli::parse();
     let verdict = match command {
+        Command::New(args) => new::run(&global, args),
+        Command::Run(args) => run::run(&global, args),
+        Command::Import(args) => import::run(&global, args),
+        Command::Schema => {
+            let schema = crate::lab::spec::json_schema();
+            global.print_either(&schema, format!("{schema:#}\n"))
+        }
+        Command::Completions { shell } => shell::print_registration(&shell),
+        Command::Manual { folder } => shell::write_manual(Cli::command(), &folder),
         Command::Validate(args) => validate::run(&global, args),
         Command::Up(args) => up::run(&global, args),
         Command::Down(args) => down::run(&global, args),

@@ -1,4 +1,4 @@
-//! A lab's run state. It is a tmpfs under `/run/labctl`, so one unmount releases every namespace pinned in it.
+//! A lab's run state. Root's is a tmpfs under `/run/labctl`, so one unmount releases every namespace pinned in it.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
@@ -9,12 +9,35 @@ use std::sync::Arc;
 use nix::mount::{MsFlags, mount};
 
 use crate::error::{Context, Error, Result, error};
-use crate::kernel::Namespace;
 use crate::kernel::processes::Process;
 use crate::kernel::view::View;
+use crate::kernel::{Namespace, rootless};
 use crate::lab::Name;
 
-const ROOT: &str = "/run/labctl";
+/// The folder of the caller's labs.
+fn root() -> PathBuf {
+    let runtime =
+        std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|folder| folder.is_absolute() && is_ours(folder));
+    match (rootless::owner(), runtime) {
+        (None, _) => "/run/labctl".into(),
+        (Some(_), Some(runtime)) => runtime.join("labctl"),
+        (Some(user), None) => format!("/tmp/labctl-{user}").into(),
+    }
+}
+
+fn is_ours(folder: &Path) -> bool {
+    let is_closed = |found: &fs::Metadata| found.is_dir() && found.mode() & 0o022 == 0;
+    folder.symlink_metadata().is_ok_and(|found| is_closed(&found) && found.uid() == nix::unistd::geteuid().as_raw())
+}
+
+/// In `/tmp`, somebody else may have been there first.
+fn checked_root() -> Result<PathBuf> {
+    let root = root();
+    if root.symlink_metadata().is_ok() && !is_ours(&root) && root.symlink_metadata().is_ok() {
+        return Err(error!("{} is not yours alone", root.display()).help("set XDG_RUNTIME_DIR to a folder that is"));
+    }
+    Ok(root)
+}
 /// Where `ip netns` looks.
 pub(super) const NETNS: &str = "/run/netns";
 /// Notes that labctl made `/run/netns`, and so may remove it. No lab's name starts with a dot.
@@ -27,17 +50,21 @@ pub struct Registry {
 
 impl Registry {
     pub fn lock() -> Result<Self> {
+        let root = root();
         let attempt = || -> io::Result<Option<File>> {
-            ignore(ErrorKind::AlreadyExists, DirBuilder::new().mode(0o700).create(ROOT))?;
-            let folder = File::open(ROOT)?;
+            ignore(ErrorKind::AlreadyExists, DirBuilder::new().mode(0o700).create(&root))?;
+            checked_root().map_err(io::Error::other)?;
+            let folder = File::open(&root)?;
             folder.lock()?;
             // The holder before us may have removed it.
-            Ok((fs::metadata(ROOT)?.ino() == folder.metadata()?.ino()).then_some(folder))
+            Ok((fs::metadata(&root)?.ino() == folder.metadata()?.ino()).then_some(folder))
         };
         loop {
             match attempt() {
                 Ok(Some(lock)) => return Ok(Self { _lock: lock }),
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error).context(format!("use {ROOT}")),
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return Err(error).context(format!("use {}", root.display()));
+                }
                 _ => {}
             }
         }
@@ -52,23 +79,24 @@ impl Registry {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(lab.supervisor_gone()),
             other => other.context(format!("create {}", lab.path.display()))?,
         }
+        // A user's mount would be seen by no other command.
+        if rootless::owner().is_some() {
+            return Ok(lab);
+        }
         let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
         let mounted = mount(Some("labctl"), &lab.path, Some("tmpfs"), flags, Some("mode=0700"));
         mounted.inspect_err(|_| drop(fs::remove_dir(&lab.path))).context(format!("mount {}", lab.path.display()))?;
-        if fs::create_dir(NETNS).is_ok() {
-            File::create(MADE_NETNS).ok();
+        if !Path::new(NETNS).exists() {
+            File::create(MADE_NETNS).and_then(|_| fs::create_dir(NETNS)).ok();
         }
         Ok(lab)
     }
 
     /// Needs no lock: a lab may come or go at any moment anyway.
     pub fn labs() -> Result<Vec<LabFolder>> {
-        match names_in(Path::new(ROOT)) {
+        match names_in(&checked_root()?) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                Err(error!("running labs belong to root").help("run this command with sudo"))
-            }
-            names => Ok(names.context(format!("read {ROOT}"))?.iter().map(LabFolder::of).collect()),
+            names => Ok(names.context("list the labs")?.iter().map(LabFolder::of).collect()),
         }
     }
 
@@ -77,6 +105,8 @@ impl Registry {
         let labs = Self::labs()?;
         let names = || labs.iter().map(|lab| lab.name.as_str());
         match (name, labs.as_slice()) {
+            (_, []) if rootless::owner().is_some() => Err(error!("no lab of yours is up")
+                .help("start one with `labctl up FILE`; one that was started with sudo needs sudo")),
             (None, []) => Err(error!("no lab is up").help("start one with `labctl up FILE`")),
             (None, [only]) => Ok(only.clone()),
             (None, _) => Err(error!("several labs are up: {}", names().collect::<Vec<_>>().join(", "))
@@ -91,10 +121,11 @@ impl Drop for Registry {
     /// With the last lab gone, `/run` is as it was.
     fn drop(&mut self) {
         if Self::labs().is_ok_and(|labs| labs.is_empty()) {
-            if fs::remove_file(MADE_NETNS).is_ok() {
+            if rootless::owner().is_none() && Path::new(MADE_NETNS).exists() {
                 fs::remove_dir(NETNS).ok();
+                fs::remove_file(MADE_NETNS).ok();
             }
-            fs::remove_dir(ROOT).ok();
+            fs::remove_dir(root()).ok();
         }
     }
 }
@@ -118,7 +149,7 @@ pub struct LabFolder {
 
 impl LabFolder {
     pub fn of(name: &Name) -> Self {
-        Self { name: name.clone(), path: Path::new(ROOT).join(name.as_str()) }
+        Self { name: name.clone(), path: root().join(name.as_str()) }
     }
 
     pub fn socket(&self) -> PathBuf {
@@ -147,6 +178,18 @@ impl LabFolder {
         self.path.join("hosts")
     }
 
+    /// Only in a user's lab, where FRR must find root in its group.
+    pub fn groups(&self) -> PathBuf {
+        self.path.join("group")
+    }
+
+    /// Goes to where the lab's namespaces can be opened.
+    pub fn visit(&self) -> Result<()> {
+        let Some(_) = rootless::owner() else { return Ok(()) };
+        rootless::join(&self.supervisor().ok_or_else(|| self.supervisor_gone())?)
+            .context("enter the lab's user namespace")
+    }
+
     pub fn panel(&self) -> PathBuf {
         self.path.join("panel")
     }
@@ -172,9 +215,18 @@ impl LabFolder {
     }
 
     pub fn supervisor(&self) -> Option<Process> {
-        let process = Process::open(fs::read_to_string(self.pid_file()).ok()?.trim().parse().ok()?).ok()?;
-        // While the lock is held, the number is still the supervisor's.
-        File::open(self.log()).ok()?.try_lock_shared().is_err().then_some(process)
+        let is_alive = || File::open(self.log()).is_ok_and(|log| log.try_lock_shared().is_err());
+        // One that has just been started is about to write its number.
+        for _ in 0..5000 {
+            let written = fs::read_to_string(self.pid_file()).unwrap_or_default();
+            match written.strip_suffix('\n').and_then(|number| number.parse().ok()) {
+                // While the lock is held, the number is still the supervisor's.
+                Some(pid) => return Process::open(pid).ok().filter(|_| is_alive()),
+                None if is_alive() => std::thread::sleep(std::time::Duration::from_millis(2)),
+                None => break,
+            }
+        }
+        None
     }
 
     pub fn supervisor_gone(&self) -> Error {
@@ -198,6 +250,10 @@ impl NodeFolder {
 
     pub fn namespace(&self) -> PathBuf {
         self.path.join("netns")
+    }
+
+    pub fn run(&self) -> PathBuf {
+        self.path.join("run")
     }
 
     pub fn frr_sockets(&self) -> PathBuf {
@@ -226,6 +282,9 @@ impl NodeFolder {
     /// Makes the folder, and shows the namespace to `ip netns` through a link, whose target proves it is ours.
     pub fn create(&self, namespace: &Namespace) -> Result<()> {
         self.create_unnamed(namespace)?;
+        if rootless::owner().is_some() {
+            return Ok(());
+        }
         symlink(self.namespace(), Path::new(NETNS).join(self.namespace_name()))
             .context(format!("name the namespace {}", self.namespace_name()))
     }
@@ -244,6 +303,7 @@ impl NodeFolder {
     fn finish_view(&self, view: View) -> View {
         view.bind(&self.lab.hosts(), "/etc/hosts")
             .bind(&self.frr_config(), "/etc/frr")
-            .bind(&self.path.join("run"), "/run")
+            .bind(&self.lab.groups(), "/etc/group")
+            .bind(&self.run(), "/run")
     }
 }

@@ -12,7 +12,7 @@ use nix::sys::statfs::{NSFS_MAGIC, statfs};
 use super::folder::{NETNS, ignore};
 use super::{Client, LabFolder, NodeFolder, Registry, Request};
 use crate::error::{Context, Result};
-use crate::kernel::{Namespace, processes};
+use crate::kernel::{processes, rootless};
 
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -20,14 +20,7 @@ const GRACE: Duration = Duration::from_secs(3);
 pub fn tear_down(lab: &LabFolder) -> Result<()> {
     let _registry = Registry::lock()?;
     stop_supervisor(lab);
-    let pinned = lab
-        .nodes()
-        .iter()
-        .chain([&lab.scratch_node(&lab.name)])
-        .map(NodeFolder::namespace)
-        .chain([lab.panel()])
-        .collect();
-    let emptied = empty(pinned);
+    let emptied = empty(&[lab.nodes(), vec![lab.scratch_node(&lab.name)]].concat(), Some(lab.panel()));
     let unnamed = unname(|target| target.starts_with(&lab.path));
     umount2(&lab.path, MntFlags::MNT_DETACH).ok();
     let removed =
@@ -36,9 +29,9 @@ pub fn tear_down(lab: &LabFolder) -> Result<()> {
 }
 
 pub fn remove_node(node: &NodeFolder) -> Result<()> {
-    empty(vec![node.namespace()])?;
+    empty(std::slice::from_ref(node), None)?;
     unname(|target| target.starts_with(&node.path))?;
-    umount2(&node.namespace(), MntFlags::MNT_DETACH).ok();
+
     ignore(ErrorKind::NotFound, fs::remove_dir_all(&node.path)).context(format!("remove {}", node.path.display()))
 }
 
@@ -52,11 +45,19 @@ fn stop_supervisor(lab: &LabFolder) {
     supervisor.wait(GRACE * 10);
 }
 
-/// Ends every process in the namespaces pinned at these paths.
-fn empty(pinned: Vec<PathBuf>) -> Result<()> {
-    let real = pinned.iter().filter(|path| statfs(*path).is_ok_and(|found| found.filesystem_type() == NSFS_MAGIC));
-    let identities: HashSet<(u64, u64)> = real.filter_map(|path| Namespace::open(path).ok()?.identity().ok()).collect();
-    processes::kill_inside(&identities).context("end the lab's processes")
+/// Ends every process in these nodes, and unpins their namespaces. A user's pins are out of sight from outside,
+/// but every process in a node has the node's own `/run`.
+fn empty(nodes: &[NodeFolder], panel: Option<PathBuf>) -> Result<()> {
+    let mut pinned: Vec<PathBuf> = nodes.iter().map(NodeFolder::namespace).chain(panel).collect();
+    pinned.retain(|path| statfs(path).is_ok_and(|found| found.filesystem_type() == NSFS_MAGIC));
+    let places = pinned.iter().cloned().chain(nodes.iter().map(NodeFolder::run));
+    let identities: HashSet<(u64, u64)> = places.filter_map(processes::identity_of).collect();
+    let ended = processes::kill_inside(&identities).context("end the lab's processes");
+    // The unmounting of root's whole folder is faster.
+    for path in pinned.iter().filter(|_| nodes.len() == 1 || rootless::owner().is_some()) {
+        umount2(path, MntFlags::MNT_DETACH).ok();
+    }
+    ended
 }
 
 /// Removes the names in `/run/netns` that link to a chosen target.

@@ -35,7 +35,7 @@ pub fn lab_file(source: &Source, plan: &Plan, wiring: &Wiring, edits: &[HandEdit
             let mut entry =
                 node_entry(plan, wiring, node, defaults.and_then(|plan| plan.named(node.name.as_str())), edits);
             // No command changes these.
-            for key in ["pcie", "dpu"] {
+            for key in ["pcie", "dpu", "daemons", "exec"] {
                 written[node.name.as_str()].get(key).into_iter().for_each(|value| entry[key] = value.clone());
             }
             if needs_a_role(node) {
@@ -82,7 +82,8 @@ fn node_entry(plan: &Plan, wiring: &Wiring, node: &Node, default: Option<&Node>,
     for (id, port) in node.ports() {
         let (peer, usual) = (wiring.plug(id).map(|plug| plug.peer), default.and_then(|node| node.ports.get(&id.port)));
         // A host that has been moved gets an address where it is now.
-        let keeps_its_address = port.usage == crate::lab::PortUse::Subnet && peer == port.peer;
+        let keeps_its_address = port.usage == crate::lab::PortUse::Subnet && peer == port.peer
+            || plan.routing == crate::lab::Routing::Manual;
         let address = port
             .addresses
             .first()

@@ -39,8 +39,11 @@ impl Installation {
         let remedy = format!("install it with `sudo apt-get install frr`, or set {}", Self::FOLDER_VARIABLE);
         let found = folders.iter().find(|folder| ["zebra", "bgpd"].iter().all(|daemon| folder.join(daemon).is_file()));
         let folder = found.ok_or_else(|| error!("FRR is not installed in {}", folders[0].display()).help(&remedy))?;
-        let user =
-            User::from_name("frr").ok().flatten().ok_or_else(|| error!("there is no user `frr`").help(&remedy))?;
+        // A user namespace has one user.
+        let user = User::from_name(if crate::kernel::rootless::owner().is_some() { "root" } else { "frr" })
+            .ok()
+            .flatten()
+            .ok_or_else(|| error!("there is no user `frr`").help(&remedy))?;
         Ok(Self { folder: std::path::absolute(folder).unwrap_or_else(|_| folder.clone()), user })
     }
 
@@ -57,6 +60,9 @@ impl Installation {
     pub fn command(&self, daemon: Daemon) -> Command {
         let mut command = Command::new(self.folder.join(daemon.to_string()));
         command.args(["--vty_port", "0", "--log", "stdout", "--log-level", "informational", "--limit-fds", "1024"]);
+        if self.user.uid.is_root() {
+            command.args(["--user", "root", "--group", "root"]);
+        }
         command.args(["--profile", "datacenter"]).current_dir(Path::new("/"));
         command
     }

@@ -7,6 +7,6 @@ pub mod sessions;
 mod vty;
 
 pub use daemon::Installation;
-pub use vty::Vty;
+pub use vty::{Vty, rejections};
 
 pub use crate::lab::spec::Daemon;

@@ -81,3 +81,20 @@ fn ospf(list: &Value) -> BTreeMap<PortNo, Session> {
     };
     entries(&list["neighbors"]).filter_map(|(_, links)| links.as_array()).flatten().filter_map(session).collect()
 }
+
+/// For a configuration that is not ours: whether OSPF, or else BGP, has sessions on their way up.
+pub async fn still_forming(folder: &Path) -> Option<Daemon> {
+    let ask = async |daemon: Daemon, question: &str| Vty::connect(folder, daemon).await.ok()?.json(question).await.ok();
+    if let Some(interfaces) = ask(Daemon::Ospfd, "show ip ospf interface json").await {
+        let neighbours = ospf(&ask(Daemon::Ospfd, "show ip ospf neighbor json").await.unwrap_or_default());
+        let elects = entries(&interfaces["interfaces"]).any(|(_, interface)| interface["state"] == "Waiting");
+        if elects || neighbours.values().any(|session| !session.is_up && session.state != "2-Way") {
+            return Some(Daemon::Ospfd);
+        }
+    }
+    let neighbours = ask(Daemon::Bgpd, "show bgp neighbors json").await?;
+    let forms = |peer: &Value| {
+        peer["bgpState"].as_str().is_some_and(|state| state != "Established") && peer["adminShutDown"] != true
+    };
+    entries(&neighbours).any(|(_, peer)| forms(peer)).then_some(Daemon::Bgpd)
+}

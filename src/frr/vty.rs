@@ -64,3 +64,20 @@ impl Vty {
         }
     }
 }
+
+/// The lines of `text` that vtysh has complained about, by their numbers.
+pub fn rejections(said: &str, text: &str) -> Vec<(usize, String)> {
+    let (mut found, mut reason) = (indexmap::IndexMap::new(), None);
+    for line in said.lines() {
+        // A daemon's own reason comes on the line before.
+        reason = line.split_once('%').and_then(|(_, rest)| rest.split(['[', ':']).next()).or(reason);
+        let number = line.strip_prefix("line ").and_then(|rest| rest.split(':').next()?.parse::<usize>().ok());
+        if let Some((number, rejected)) =
+            number.and_then(|number| Some((number, text.lines().nth(number.checked_sub(1)?)?)))
+        {
+            let reason = reason.take().unwrap_or("it cannot be applied");
+            found.entry(number).or_insert_with(|| format!("FRR rejects `{}`: {}", rejected.trim(), reason.trim()));
+        }
+    }
+    found.into_iter().collect()
+}

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
+
 use std::path::Path;
 
 use nix::mount::{MsFlags, mount};
@@ -38,11 +38,6 @@ impl Namespace {
             setns(&self.0, CloneFlags::CLONE_NEWNET)?;
             work()
         })
-    }
-
-    /// What `/proc/PID/ns/net` of a process inside leads to.
-    pub fn identity(&self) -> io::Result<(u64, u64)> {
-        self.0.metadata().map(|file| (file.dev(), file.ino()))
     }
 }
 

@@ -38,11 +38,24 @@ impl Process {
     }
 }
 
-/// Kills every process whose network namespace has one of these identities, children born meanwhile included.
-pub fn kill_inside(namespaces: &HashSet<(u64, u64)>) -> io::Result<()> {
+impl AsFd for Process {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub fn identity_of(path: impl AsRef<std::path::Path>) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Kills every process whose network namespace or `/run` has one of these identities, children born meanwhile included.
+pub fn kill_inside(places: &HashSet<(u64, u64)>) -> io::Result<()> {
     const ROUNDS: usize = 50;
     let is_inside = |pid: &i32| {
-        fs::metadata(format!("/proc/{pid}/ns/net")).is_ok_and(|file| namespaces.contains(&(file.dev(), file.ino())))
+        ["ns/net", "root/run"]
+            .iter()
+            .filter_map(|place| identity_of(format!("/proc/{pid}/{place}")))
+            .any(|found| places.contains(&found))
     };
     for _ in 0..ROUNDS {
         let pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());

@@ -16,7 +16,7 @@ const OUTSIDE: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 pub fn assign(plan: &mut Plan, spec: &LabSpec) -> Result<()> {
     for node in plan.nodes.values_mut() {
         node.asn = asn(node);
-        node.loopback = loopback(node);
+        node.loopback = loopback(node).filter(|_| spec.routing != super::Routing::Manual);
     }
     if let Some(outside) = plan.border.as_ref().map(|border| border.outside) {
         plan.node_mut(outside).loopback = Some(OUTSIDE);
@@ -39,6 +39,9 @@ pub fn assign(plan: &mut Plan, spec: &LabSpec) -> Result<()> {
             let planned = plan.port_mut(id.port(*number));
             planned.addresses.extend(port.address.filter(|_| planned.segment.is_none()).map(IpNet::V4));
         }
+    }
+    if spec.routing == super::Routing::Manual {
+        return Ok(());
     }
     for ends in plan.cables.iter().map(|cable| cable.ends).collect::<Vec<_>>() {
         match plan.port(ends[0]).usage {

@@ -44,6 +44,7 @@ fn node_changes(plans: [&Plan; 2], [old, new]: [&Node; 2]) -> Vec<String> {
     let aspects = [
         ("AS number", old.asn != new.asn),
         ("DPU settings", old.dpu != new.dpu),
+        ("exec lines", old.exec != new.exec),
         ("loopback", old.loopback != new.loopback),
         ("FRR configuration", old.frr != new.frr),
         ("addresses", kept().any(|(_, old, new)| old.addresses != new.addresses)),

@@ -57,6 +57,7 @@ pub struct Node {
     pub pod: u32,
     pub asn: u32,
     pub frr: UserConfig,
+    pub exec: Vec<super::spec::ExecLine>,
     /// A switch's router ID, or the address of a host that has several ports.
     pub loopback: Option<Ipv4Addr>,
     pub ports: BTreeMap<PortNo, Port>,
@@ -243,8 +244,8 @@ impl Plan {
 
 fn checked_bfd(spec: &LabSpec) -> Result<Option<BfdSpec>> {
     let Some(bfd) = spec.bfd.filter(|bfd| bfd.enabled) else { return Ok(None) };
-    if spec.routing == Routing::Static {
-        return Err(error!("BFD needs a routing protocol to tell, and this lab has `routing: static`"));
+    if matches!(spec.routing, Routing::Static | Routing::Manual) {
+        return Err(error!("BFD needs a routing protocol to tell, and this lab has `routing: {}`", spec.routing));
     }
     if !(Time::millis(10)..=Time::millis(60_000)).contains(&bfd.interval) || bfd.multiplier < 2 {
         return Err(error!("BFD's interval is from 10ms to 60s, and its multiplier at least 2"));

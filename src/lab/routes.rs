@@ -39,7 +39,7 @@ pub fn carries_session(plan: &Plan, wiring: &Wiring, port: PortId) -> bool {
 /// Whether the routes follow from the plan and the wiring alone.
 pub fn are_predictable(plan: &Plan, wiring: &Wiring) -> bool {
     let only_speakers_stopped = wiring.stopped_daemons.iter().all(|(_, daemon)| *daemon == Daemon::Bgpd);
-    only_speakers_stopped && !plan.switches().any(|switch| switch.frr.is_given())
+    only_speakers_stopped && plan.routing != Routing::Manual && !plan.switches().any(|switch| switch.frr.is_given())
 }
 
 /// What a switch announces for a host that is cabled to it, beside the cable's subnet.

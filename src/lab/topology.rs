@@ -129,6 +129,7 @@ fn add_nodes(plan: &mut Plan, nodes: &[NewNode], running: Option<&Plan>) {
             ports: BTreeMap::new(),
             profiles: BTreeMap::new(),
             dpu: Default::default(),
+            exec: Vec::new(),
             qos: QosSpec::default(),
         };
         plan.nodes.insert(id, node);
@@ -290,7 +291,8 @@ impl<'a> Cabling<'a> {
         let id = self.plan.find_node(name.as_str())?.id;
         let blank = self.blank_for(if self.plan.node(id).is_switch() { PortUse::Fabric } else { PortUse::Subnet });
         let node = self.plan.node_mut(id);
-        node.frr = UserConfig::of(node, spec)?;
+        node.frr = UserConfig::of(node, spec, self.spec.frr_lenient)?;
+        node.exec.clone_from(&spec.exec.0);
         node.description.clone_from(&spec.description);
         node.dpu.clone_from(&spec.dpu);
         node.qos = spec.qos.clone().unwrap_or_default();

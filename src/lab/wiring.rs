@@ -187,7 +187,11 @@ impl Wiring {
             {
                 return Err(error!("{} runs no {daemon}", node.name));
             }
-            NodeAction::Drain if !node.is_switch() || plan.routing == Routing::Static || node.frr.is_complete => {
+            NodeAction::Drain
+                if !node.is_switch()
+                    || matches!(plan.routing, Routing::Static | Routing::Manual)
+                    || node.frr.is_complete =>
+            {
                 return Err(error!(
                     "{} cannot be drained: it is no switch whose BGP or OSPF labctl sets up",
                     node.name

@@ -25,7 +25,7 @@ crate::lab::spec::keywords! {
         Change = "change",
         Carrier = "carrier",
         Session = "session",
-        Pause = "pause",
+        Pause = "pause", Daemon = "daemon",
     }
 }
 

@@ -238,6 +238,11 @@ impl FlowReport {
 }
 
 impl Outcome {
+    pub fn not_run(lab: &str, test: &str, cause: &str) -> Self {
+        let check = Check { name: "the run".into(), expected: "complete".into(), found: cause.into(), passed: false };
+        Self { schema: super::SCHEMA, lab: lab.into(), test: test.into(), checks: vec![check], ..Self::default() }
+    }
+
     pub fn verdict(&self) -> &'static str {
         if self.passed { "PASS" } else { "FAIL" }
     }

@@ -28,6 +28,9 @@ pub struct Status {
     pub sessions: Vec<SessionStatus>,
     /// In the words of `labctl fault`.
     pub faults: Vec<String>,
+    /// Lines that FRR rejected and `exec` lines that failed, in a lab that goes on regardless.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -45,6 +48,9 @@ pub struct DaemonStatus {
     pub name: String,
     /// Absent when it does not run.
     pub pid: Option<u32>,
+    /// How often it has died unasked.
+    #[serde(default)]
+    pub restarts: u32,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -91,16 +97,23 @@ impl fmt::Display for Status {
         if !self.faults.is_empty() {
             writeln!(f, "faults: {}", self.faults.join("; "))?;
         }
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "warning: {warning}"))?;
         const MOST_NODES_LISTED: usize = 64;
         let lists_all = self.nodes.len() <= MOST_NODES_LISTED;
         if !lists_all {
             writeln!(f, "only nodes and cables with a problem are listed; --json has them all")?;
         }
         let mut table = Table::new(&["NODE", "ROLE", "ADDRESS", "AS", "DAEMONS"]);
-        for node in self.nodes.iter().filter(|node| lists_all || node.daemons.iter().any(|daemon| daemon.pid.is_none()))
+        for node in self
+            .nodes
+            .iter()
+            .filter(|node| lists_all || node.daemons.iter().any(|daemon| daemon.pid.is_none() || daemon.restarts > 0))
         {
-            let daemons =
-                node.daemons.iter().map(|d| format!("{}{}", d.name, if d.pid.is_some() { "" } else { " (down)" }));
+            let daemons = node.daemons.iter().map(|daemon| match (daemon.pid, daemon.restarts) {
+                (None, _) => format!("{} (down)", daemon.name),
+                (_, 0) => daemon.name.clone(),
+                (_, restarts) => format!("{} ({})", daemon.name, counted(restarts as usize, "restart")),
+            });
             let asn = node.asn.map(|asn| asn.to_string()).unwrap_or_default();
             table.row(&[
                 &node.name,

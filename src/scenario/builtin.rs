@@ -80,7 +80,9 @@ fn among_servers(plan: &Plan, pattern: Pattern, size: Option<Bytes>) -> Vec<Flow
 
 /// One small packet for each pair and address family.
 fn all_pairs(plan: &Plan) -> Vec<FlowSpec> {
-    let cabled = || plan.hosts().filter(|host| host.ports.values().any(|port| port.peer.is_some()));
+    let cabled = || {
+        plan.hosts().filter(|host| host.ports.values().any(|port| port.peer.is_some() && !port.addresses.is_empty()))
+    };
     let flows = cabled().filter_map(|from| flow(from, cabled().filter(|to| plan.can_reach(from, to))));
     let families = flows.flat_map(|flow| {
         [false, true].into_iter().filter(|ipv6| plan.ipv6 || !ipv6).map(move |ipv6| FlowSpec { ipv6, ..flow.clone() })

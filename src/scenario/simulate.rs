@@ -25,7 +25,10 @@ pub fn simulate(plan: &Plan, scenario: &Scenario, keep_going: impl FnMut(&str, f
             scenario.spec.expect.contains_key(&Metric::SessionsLost),
             "routing protocols, whose sessions this test counts",
         ),
-        (plan.switches().any(|switch| switch.frr.is_given()), "FRR, which this lab configures by hand"),
+        (
+            plan.routing == crate::lab::Routing::Manual || plan.switches().any(|switch| switch.frr.is_given()),
+            "FRR, which this lab configures by hand",
+        ),
     ];
     if let Some((_, what)) = beyond.iter().find(|(needed, _)| *needed) {
         return Err(error!("the simulator does not run {what}").help("run it live, with `labctl up` and `labctl test`"));

@@ -125,7 +125,9 @@ impl Lab {
         self.describe_nodes();
         self.set_agents(plan.qos.is_some()).await?;
         reporter.report("plugging cables", 0.0)?;
-        self.rewire(wiring).await
+        self.rewire(wiring).await?;
+        join_all(self.state().nodes.iter().map(|(id, live)| live.run_lines(&plan.node(*id).exec))).await;
+        Ok(())
     }
 
     /// Waits for every node even after one has failed, so that nothing is still being made during a rollback.

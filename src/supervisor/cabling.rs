@@ -97,7 +97,8 @@ pub async fn greet(state: State, ports: Vec<PortId>) {
             let Some(live) = nodes.get(&port.node) else { continue };
             live.neighbours.announce(port.port);
             let is_member = plan.segment_of(plan.node(port.node)).is_some() && !plan.node(port.node).is_switch();
-            if is_member || plan.routing.uses_bgp() && routes::carries_session(plan, wiring, *port) {
+            let may_speak_bgp = plan.routing.uses_bgp() || plan.routing == crate::lab::Routing::Manual;
+            if is_member || may_speak_bgp && routes::carries_session(plan, wiring, *port) {
                 // Should this fail, the next periodic advertisement does the same.
                 live.solicitor.solicit(port.port).ok();
             }

@@ -79,8 +79,20 @@ impl Lab {
 }
 
 async fn await_quiet(state: &State, deadline: Instant, reporter: &Reporter) -> Result<()> {
-    let (mut last, mut since) = (Vec::new(), Instant::now());
-    while since.elapsed() < QUIET {
+    // OSPF sends an LSA at most every five seconds, and repeats a refused one after five more.
+    const OSPF_QUIET: Duration = Duration::from_secs(7);
+    let (mut last, mut since, mut quiet) = (Vec::new(), Instant::now(), QUIET);
+    let is_manual = state.plan.routing == Routing::Manual;
+    while since.elapsed() < quiet {
+        for live in state.nodes.values().filter(|_| is_manual) {
+            if let Some(daemon) = sessions::still_forming(&live.folder.frr_sockets()).await {
+                (since, quiet) = (Instant::now(), if daemon == crate::frr::Daemon::Ospfd { OSPF_QUIET } else { quiet });
+            }
+        }
+        if is_manual && Instant::now() > deadline {
+            // Its author may mean a session to stay down.
+            return Ok(());
+        }
         let tables = join_all(state.nodes.values().map(|live| live.netlink.routes(true))).await;
         if tables != last {
             (last, since) = (tables, Instant::now());
@@ -88,7 +100,7 @@ async fn await_quiet(state: &State, deadline: Instant, reporter: &Reporter) -> R
         if Instant::now() > deadline {
             return Err(error!("the routes did not come to rest in time").help("allow more time with --timeout"));
         }
-        reporter.report("waiting for routes", since.elapsed().div_duration_f64(QUIET).min(1.0))?;
+        reporter.report("waiting for routes", since.elapsed().div_duration_f64(quiet).min(1.0))?;
         tokio::time::sleep(POLL * 5).await;
     }
     Ok(())
@@ -97,9 +109,9 @@ async fn await_quiet(state: &State, deadline: Instant, reporter: &Reporter) -> R
 /// The sessions that the present cabling allows a switch, and how each stands.
 pub async fn sessions_of(state: &State, id: NodeId) -> Vec<(PortId, SessionStatus)> {
     let (plan, wiring, node) = (&state.plan, &state.wiring, state.plan.node(id));
-    let Some(live) =
-        state.nodes.get(&id).filter(|_| plan.routing != Routing::Static && node.is_switch() && !node.frr.is_complete)
-    else {
+    let Some(live) = state.nodes.get(&id).filter(|_| {
+        !matches!(plan.routing, Routing::Static | Routing::Manual) && node.is_switch() && !node.frr.is_complete
+    }) else {
         return Vec::new();
     };
     let found = sessions::read(&live.folder.frr_sockets(), plan.routing).await;

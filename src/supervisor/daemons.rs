@@ -31,11 +31,22 @@ pub struct Daemons {
     timeline: Arc<Timeline>,
     /// `None` once the node is shutting down.
     children: Mutex<Option<BTreeMap<Daemon, Child>>>,
+    restarts: Mutex<BTreeMap<Daemon, u32>>,
+    /// Lines of a lenient configuration.
+    pub rejected: Mutex<Vec<String>>,
 }
 
 impl Daemons {
     pub fn new(frr: Installation, folder: NodeFolder, namespace: Arc<Namespace>, timeline: Arc<Timeline>) -> Self {
-        Self { frr, folder, namespace, timeline, children: Mutex::new(Some(BTreeMap::new())) }
+        Self {
+            frr,
+            folder,
+            namespace,
+            timeline,
+            children: Mutex::new(Some(BTreeMap::new())),
+            restarts: Mutex::default(),
+            rejected: Mutex::default(),
+        }
     }
 
     /// Returns once zebra knows each of them, so that none misses a port coming up.
@@ -92,7 +103,8 @@ impl Daemons {
     }
 
     /// Feeds lines to vtysh, which knows the daemon that each is for. An error's path is its line.
-    pub async fn load(&self, text: &str, only: Option<Daemon>) -> Result<()> {
+    pub async fn load(&self, config: &crate::lab::UserConfig, only: Option<Daemon>) -> Result<()> {
+        let text = &config.text;
         self.write("user", text)?;
         let mut command = std::process::Command::new("vtysh");
         command.args(only.iter().flat_map(|daemon| ["--daemon".into(), daemon.to_string()]));
@@ -100,20 +112,19 @@ impl Daemons {
         self.folder.view(self.namespace.clone()).apply_to(&mut command);
         let output = Command::from(command).output().await.context("run vtysh")?;
         let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        let number = said.lines().find_map(|line| line.strip_prefix("line ")?.split(':').next()?.parse::<usize>().ok());
-        let Some((number, line)) = number.and_then(|number| Some((number, text.lines().nth(number.checked_sub(1)?)?)))
-        else {
-            return if output.status.success() {
-                Ok(())
-            } else {
-                Err(error!("FRR rejects the configuration: {}", said.trim()))
-            };
-        };
-        let reason = said
-            .lines()
-            .find_map(|line| line.split_once('%')?.1.split(['[', ':']).next())
-            .unwrap_or("it cannot be applied");
-        Err(error!("FRR rejects `{}`: {}", line.trim(), reason.trim()).at(&[format!("+{number}")]))
+        let rejected = crate::frr::rejections(&said, text);
+        match rejected.first() {
+            None if output.status.success() || config.is_lenient => {}
+            None => return Err(error!("FRR rejects the configuration: {}", said.trim())),
+            Some((number, complaint)) if !config.is_lenient => {
+                return Err(Error::new(complaint).at(&[format!("+{number}")]));
+            }
+            Some(_) => {}
+        }
+        if only.is_none() {
+            *self.rejected.lock() = rejected.into_iter().map(|(_, complaint)| complaint).collect();
+        }
+        Ok(())
     }
 
     /// Puts a `show` command to vtysh.
@@ -165,7 +176,25 @@ impl Daemons {
     }
 
     pub fn status(&self, daemon: Daemon) -> DaemonStatus {
-        DaemonStatus { name: daemon.to_string(), pid: self.pid(daemon) }
+        DaemonStatus {
+            name: daemon.to_string(),
+            pid: self.pid(daemon),
+            restarts: self.restarts.lock().get(&daemon).copied().unwrap_or(0),
+        }
+    }
+
+    /// Those that have ended without being stopped, and how.
+    pub fn dead(&self) -> Vec<(Daemon, std::process::ExitStatus)> {
+        self.children
+            .lock()
+            .iter_mut()
+            .flatten()
+            .filter_map(|(daemon, child)| Some((*daemon, child.try_wait().ok()??)))
+            .collect()
+    }
+
+    pub fn count_restart(&self, daemon: Daemon) {
+        *self.restarts.lock().entry(daemon).or_default() += 1;
     }
 
     /// As in a crash: the daemon says no farewell.

@@ -146,5 +146,8 @@ fn host_routes(plan: &Plan, host: &Node) -> impl Iterator<Item = HostRoute> {
         let source = plan.address_of(host, any.is_ipv6()).filter(|_| host.loopback.is_some());
         (!gateways.is_empty()).then(|| HostRoute { prefix: IpNet::new_assert(any, 0), gateways, source })
     };
-    everything.into_iter().filter(|_| !host.is_switch()).filter_map(default_route)
+    everything
+        .into_iter()
+        .filter(|_| !host.is_switch() && plan.routing != crate::lab::Routing::Manual)
+        .filter_map(default_route)
 }

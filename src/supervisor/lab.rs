@@ -88,6 +88,7 @@ impl Lab {
         lab.watch_carriers()?;
         tokio::spawn(lab.clone().watch_pauses());
         tokio::spawn(lab.clone().follow_dcbx());
+        tokio::spawn(lab.clone().revive_daemons());
         Ok(lab)
     }
 

@@ -25,6 +25,8 @@ pub struct LiveNode {
     pub routing: tokio::sync::Mutex<Routing>,
     pub equipment: tokio::sync::Mutex<Equipment>,
     chains: tokio::sync::Mutex<Vec<Chain>>,
+    /// Each with why it failed.
+    pub executed: parking_lot::Mutex<Vec<(crate::lab::spec::ExecLine, Option<String>)>>,
 }
 
 impl LiveNode {
@@ -44,6 +46,7 @@ impl LiveNode {
                 routing: Routing::new(daemons.clone()).into(),
                 equipment: Default::default(),
                 chains: Default::default(),
+                executed: Default::default(),
                 daemons,
                 folder,
                 namespace,

@@ -6,12 +6,11 @@ use crate::kernel::ruleset::QueueMethod;
 use crate::kernel::{features, sysctl};
 use crate::lab::{Plan, limits};
 
-pub fn require_root() -> Result<()> {
-    if nix::unistd::geteuid().is_root() {
-        Ok(())
-    } else {
-        Err(error!("this needs root, because labs are network namespaces").help("run it with sudo"))
-    }
+/// Makes an ordinary user root of a user namespace. The process must have one thread.
+pub fn gain_powers() -> Result<()> {
+    crate::kernel::rootless::enter().map_err(|cause| {
+        error!("this needs root, because this machine gives you no user namespace: {cause}").help("run it with sudo")
+    })
 }
 
 pub fn no_live_credit() -> crate::error::Error {
@@ -36,7 +35,7 @@ pub fn check(plan: &Plan) -> Result<Option<QueueMethod>> {
     if plan.uses_credit(&Default::default()) {
         return Err(no_live_credit());
     }
-    require_root()?;
+    gain_powers()?;
     Installation::find()?;
     check_neighbour_tables(plan, neighbour_limit)?;
     std::thread::scope(|scope| {
@@ -48,7 +47,12 @@ pub fn check(plan: &Plan) -> Result<Option<QueueMethod>> {
         if plan.segments.iter().any(|segment| segment.tenant.is_some()) {
             probe(features::probe_vrf())?;
         }
-        queueing.map(|probe| probe.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).transpose()
+        let method =
+            queueing.map(|probe| probe.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).transpose();
+        method.map_err(|error| match crate::kernel::rootless::owner() {
+            Some(_) => error.help("on this kernel a lab with `qos` needs root; run it with sudo"),
+            None => error,
+        })
     })
 }
 

@@ -137,7 +137,7 @@ impl Routing {
         let all = missing.len() == wanted.files.len();
         let targets = if all { vec![None] } else { missing.keys().copied().map(Some).collect() };
         for only in targets.into_iter().filter(|_| !wanted.user.text.is_empty()) {
-            self.daemons.load(&wanted.user.text, only).await.map_err(|error| error.at(&[wanted.user.key()]))?;
+            self.daemons.load(&wanted.user, only).await.map_err(|error| error.at(&[wanted.user.key()]))?;
         }
         for daemon in missing.into_keys() {
             self.baseline.insert(daemon, self.printed(daemon).await?);

@@ -30,12 +30,17 @@ pub fn launch(folder: &LabFolder, origin: &str) -> Result<()> {
         command.args(["supervise", folder.name.as_str()]).current_dir("/");
         command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(log);
         view::detach(&mut command);
-        fs::write(folder.pid_file(), command.spawn()?.id().to_string())
+        if let Some(user) = crate::kernel::rootless::owner() {
+            command.env(crate::kernel::rootless::OWNER_VARIABLE, user.to_string());
+            fs::write(folder.groups(), "root:x:0:\nfrrvty:x:0:root\n")?;
+        }
+        command.spawn().map(drop)
     };
     start().context("start the supervisor")
 }
 
 pub fn serve(folder: LabFolder) -> Result<()> {
+    fs::write(folder.pid_file(), format!("{}\n", std::process::id())).context("note the supervisor's number")?;
     SigSet::empty().thread_set_mask().context("unblock signals")?;
     umask(Mode::from_bits_truncate(0o022));
     processes::raise_descriptor_limit();

@@ -36,6 +36,7 @@ impl Lab {
             slipped_wall_seconds: self.engine.slipped().as_secs_f64(),
             nodes: plan.nodes.values().map(|node| self.node_status(&state, node)).collect(),
             cables: cables.collect(),
+            warnings: state.nodes.values().flat_map(|live| live.warnings()).collect(),
             faults: state.wiring.faults(plan).iter().map(|[fault, _]| fault.to_string()).collect(),
             sessions: sessions.into_iter().flatten().map(|(_, session)| session).collect(),
         })

@@ -1,9 +1,5 @@
 //! `up` and `down` leave the host as they found it, whatever happens in between.
 
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-
 use crate::support::*;
 
 const SMALL: &str = "clos: {spines: 2, leaves: 2}\nqos: {lossless: [3]}";
@@ -72,13 +68,10 @@ fn what_is_missing_is_said_first() {
     Run::of(command("doctor").env("LABCTL_FRR_DIR", file.folder.path())).exits(1);
     labctl("doctor").ok();
 
-    std::fs::set_permissions(file.folder.path(), PermissionsExt::from_mode(0o755)).unwrap();
-    shell(&format!("cp {BINARY} {}", file.scratch("labctl"))).ok();
-    let as_nobody = |verb: &str| {
-        Run::of(Command::new(file.scratch("labctl")).args([verb, &file.path()]).uid(65534).gid(65534).current_dir("/"))
-    };
-    as_nobody("validate").ok();
-    as_nobody("up").refused("sudo");
+    let user = User::new(65534);
+    std::fs::copy(file.path(), user.path("lab.yaml")).unwrap();
+    // A process may make no user namespace from inside one in which it has no user.
+    Run::of(&mut user.command("unshare --user ./labctl up lab.yaml")).refused("sudo");
     assert_eq!(host_state(), before);
 }
 

@@ -7,6 +7,8 @@ mod support;
 mod dpu;
 mod export;
 mod findings;
+mod import;
+mod newcomer;
 mod pictures;
 mod sim;
 mod sweep;

@@ -358,3 +358,39 @@ pub fn tshark(capture: &str, filter: &str, fields: &[&str]) -> Vec<String> {
         .args(fields.iter().flat_map(|field| ["-e", field]));
     Run::of(&mut command).ok().lines().map(String::from).collect()
 }
+
+/// An ordinary user, with a folder of their own that has a copy of the binary and their runtime directory.
+pub struct User {
+    id: u32,
+    home: TempDir,
+}
+
+impl User {
+    pub fn new(id: u32) -> Self {
+        let user = Self { id, home: TempDir::new().unwrap() };
+        shell(&format!("cp {BINARY} {0} && mkdir {0}run && chown {id} {0} {0}run", user.path(""))).ok();
+        user
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.home.path().join(name).display().to_string()
+    }
+
+    pub fn command(&self, script: &str) -> Command {
+        use std::os::unix::process::CommandExt;
+        let mut command = Command::new("sh");
+        command.args(["-c", script]).uid(self.id).gid(self.id).current_dir(self.home.path());
+        command.env("XDG_RUNTIME_DIR", self.path("run")).stdin(Stdio::null());
+        command
+    }
+
+    pub fn labctl(&self, line: &str) -> Run {
+        Run::of(&mut self.command(&format!("./labctl {line}")))
+    }
+}
+
+impl Drop for User {
+    fn drop(&mut self) {
+        self.labctl("down --all");
+    }
+}

@@ -10,7 +10,7 @@ use crate::lab::Name;
 use crate::units::{BitRate, Ratio, Time, serde_as_text};
 
 /// One layer of settings: the lab's, a DPU's or a test's.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct DpuSpec {
     /// Entries of the fast path.
@@ -24,7 +24,7 @@ pub struct DpuSpec {
 }
 
 /// How a DPU treats one of its hosts.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct TenantSpec {
     /// Of each uplink.

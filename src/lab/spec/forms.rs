@@ -43,6 +43,16 @@ macro_rules! keywords {
             }
         }
 
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"enum": [$($word $(, $alias)*),+]})
+            }
+        }
+
         $crate::units::serde_as_text!($name, $what);
     };
 }

@@ -1,9 +1,11 @@
 //! The lab file as written: every key, before defaults and checks.
 
 mod dpu;
+mod exec;
 mod forms;
 mod qos;
 mod routing;
+mod schema;
 mod test;
 mod topology;
 mod transport;
@@ -12,10 +14,12 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 pub use dpu::{Direction, DpuSpec, FabricProtocol, Pcie, RuleProtocol, RuleSpec, TenantSpec};
+pub use exec::ExecLine;
 pub(crate) use forms::keywords;
 pub use forms::{Auto, OneOrMany, Switchable, UniqueMap};
 pub use qos::{DcbxMode, Ecn, QosSpec, Schedule, Trust, Watchdog, WatchdogAction, WatchdogSpec};
 pub use routing::{BfdSpec, BorderSpec, Daemon, Routing, SegmentSpec};
+pub use schema::json_schema;
 pub use test::{Bound, ClockMode, ExpectedFinding, FindingKind, FlowSpec, Metric, Paths, TestKind, TestSpec};
 pub use topology::{ClosSpec, LinkSpec, NodeSpec, Role};
 pub use transport::{Operation, Pattern, RoceSpec, Scalar, Sizes, Transport};
@@ -23,7 +27,7 @@ pub use transport::{Operation, Pattern, RoceSpec, Scalar, Sizes, Transport};
 use super::Name;
 use crate::units::{BitRate, Metres};
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LabSpec {
     pub name: Name,
@@ -36,6 +40,9 @@ pub struct LabSpec {
     pub links: Vec<LinkSpec>,
     #[serde(default)]
     pub routing: Routing,
+    /// Makes a line that FRR rejects a warning.
+    #[serde(default)]
+    pub frr_lenient: bool,
     pub bfd: Option<BfdSpec>,
     pub border: Option<BorderSpec>,
     #[serde(default)]

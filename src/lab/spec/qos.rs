@@ -9,7 +9,7 @@ use super::forms::Switchable;
 use super::{Auto, OneOrMany, UniqueMap, keywords};
 use crate::units::{Bytes, Dscp, Priority, Quanta, Ratio, Time, serde_as_text};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct QosSpec {
     pub dscp: UniqueMap<Dscp, Priority>,
@@ -41,7 +41,7 @@ pub struct QosSpec {
 }
 
 /// Marks no packet while the queue is at `min`, a share of `probability` at `max`, and every packet above.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Ecn {
     pub min: Bytes,
@@ -73,7 +73,7 @@ keywords! {
 }
 
 /// A layer that has one turns the watchdog on, unless it says otherwise.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct WatchdogSpec {
     pub enabled: Option<bool>,

@@ -16,6 +16,8 @@ keywords! {
         Ospf = "ospf",
         Evpn = "evpn",
         Static = "static",
+/// No addresses or routes but those that the file gives.
+Manual = "manual",
     }
 }
 
@@ -45,12 +47,14 @@ impl Routing {
             Self::Bgp | Self::Evpn => Daemon::Bgpd,
             Self::Ospf => Daemon::Ospfd,
             Self::Static => Daemon::Staticd,
+            Self::Manual => Daemon::Zebra,
         }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(remote = "Self", deny_unknown_fields, default)]
+#[schemars(rename = "BfdSpec", transform = super::schema::or_shorthand)]
 pub struct BfdSpec {
     pub enabled: bool,
     pub interval: Time,
@@ -71,8 +75,9 @@ with_shorthand!(BfdSpec, "`true`, an interval such as 300ms, or a block of keys"
     })
 });
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(remote = "Self", deny_unknown_fields)]
+#[schemars(rename = "BorderSpec", transform = super::schema::or_shorthand)]
 pub struct BorderSpec {
     #[serde(alias = "leaf")]
     pub leaves: OneOrMany<Name>,
@@ -85,11 +90,13 @@ with_shorthand!(BorderSpec, "a leaf's name, or a block with `leaves` and `nat`",
     Some(leaves.map(|leaves| BorderSpec { leaves: OneOrMany(leaves), nat: false }))
 });
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(remote = "Self", deny_unknown_fields)]
+#[schemars(rename = "SegmentSpec", transform = super::schema::or_shorthand)]
 pub struct SegmentSpec {
     pub hosts: OneOrMany<String>,
     pub vni: Option<u32>,
+    #[schemars(with = "Option<String>")]
     pub subnet: Option<Ipv4Net>,
     pub tenant: Option<Name>,
 }

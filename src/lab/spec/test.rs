@@ -9,7 +9,7 @@ use super::{NodeSpec, OneOrMany, Pattern, QosSpec, RoceSpec, Sizes, Transport, U
 use crate::lab::{Action, Name, PortRef};
 use crate::units::{BitRate, Bytes, Dscp, Ratio, Time, serde_as_text};
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct TestSpec {
     pub description: String,
@@ -36,7 +36,7 @@ pub struct TestSpec {
 }
 
 /// Traffic from each of `from` to each of `to`.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FlowSpec {
     pub from: OneOrMany<PortRef>,

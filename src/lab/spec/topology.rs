@@ -10,7 +10,7 @@ use super::{QosSpec, UniqueMap, keywords};
 use crate::lab::{Name, PortNo, PortRef};
 use crate::units::{BitRate, Metres};
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ClosSpec {
     pub spines: u32,
@@ -44,8 +44,9 @@ Spine = "spine",
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(remote = "Self", deny_unknown_fields, default)]
+#[schemars(rename = "NodeSpec", transform = super::schema::or_shorthand)]
 pub struct NodeSpec {
     #[serde(alias = "kind")]
     pub role: Option<Role>,
@@ -58,6 +59,10 @@ pub struct NodeSpec {
     pub frr_config: Option<String>,
     pub qos: Option<QosSpec>,
     pub profiles: UniqueMap<Name, QosSpec>,
+    /// FRR's daemons to run beside zebra, if they are not those that the configuration calls for.
+    pub daemons: Option<super::OneOrMany<super::Daemon>>,
+    /// Network commands to run once the cables are in.
+    pub exec: super::OneOrMany<super::ExecLine>,
     /// Switch commands, or the path of a file of them.
     pub startup_config: Option<String>,
     pub ports: UniqueMap<PortNo, PortSpec>,
@@ -80,9 +85,10 @@ with_shorthand!(NodeSpec, "a role such as `switch` or `host`, or a block of keys
     _ => None,
 });
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct PortSpec {
+    #[schemars(with = "Option<String>")]
     pub address: Option<Ipv4Net>,
     pub mtu: Option<u16>,
     pub shutdown: bool,
@@ -90,8 +96,9 @@ pub struct PortSpec {
     pub qos: Option<QosSpec>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(remote = "Self", deny_unknown_fields)]
+#[schemars(rename = "LinkSpec", transform = super::schema::or_shorthand)]
 pub struct LinkSpec {
     pub endpoints: [PortRef; 2],
     pub speed: Option<BitRate>,

@@ -42,7 +42,7 @@ keywords! {
 }
 
 /// One layer of RoCE settings: the lab's, or a test's.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct RoceSpec {
     pub operation: Option<Operation>,
@@ -78,8 +78,9 @@ impl fmt::Display for Scalar {
 serde_as_text!(Scalar, "a single value");
 
 /// Flow sizes, each with the share of flows that are no larger.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(remote = "Self", transparent)]
+#[schemars(rename = "Sizes", transform = super::schema::or_shorthand)]
 pub struct Sizes(pub UniqueMap<Bytes, Ratio>);
 
 impl Default for Sizes {

@@ -1,0 +1,28 @@
+name: labctl
+description: Bring up a lossless fabric from a lab file, run its tests, and publish the reports
+inputs:
+  lab:
+    description: The lab file, or a containerlab topology
+    required: true
+  tests:
+    description: Names of tests, with spaces between; all of the file's if empty
+    default: ""
+  artifact:
+    description: The name of the artifact, and of the folder, with report.html, junit.xml and summary.md
+    default: labctl-reports
+runs:
+  using: composite
+  steps:
+    - run: '"$GITHUB_ACTION_PATH/scripts/action-install"'
+      shell: bash
+    - run: '"$GITHUB_ACTION_PATH/scripts/action-run"'
+      shell: bash
+      env:
+        LAB: ${{ inputs.lab }}
+        TESTS: ${{ inputs.tests }}
+        REPORTS: ${{ inputs.artifact }}
+    - uses: actions/upload-artifact@v4
+      if: ${{ !cancelled() }}
+      with:
+        name: ${{ inputs.artifact }}
+        path: ${{ inputs.artifact }}

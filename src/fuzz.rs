@@ -1,0 +1,86 @@
+//! The parsers that we wrote, as functions of any bytes. `scripts/fuzz` runs them.
+
+use crate::dialect::{containerlab, eos};
+use crate::lab::spec::{Bound, ExecLine, Metric, Pcie, RuleSpec};
+use crate::lab::{Action, NodeId, PortRef, Source};
+use crate::units::{BitRate, Bytes, Dscp, Metres, Ratio, Time};
+use crate::wire::{datagram, ip, lldp, pfc, roce};
+
+pub fn run(parser: &str, bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    match parser {
+        "frames" => frames(bytes),
+        "units" => units(&text),
+        "commands" => commands(&text),
+        "import" => import(&text),
+        other => panic!("there is no parser `{other}`"),
+    }
+}
+
+fn frames(bytes: &[u8]) {
+    pfc::MacControl::parse(bytes).ok();
+    lldp::Advertisement::parse(bytes).ok();
+    datagram::Tag::parse(bytes).map(|tag| tag.matches_pattern(bytes)).ok();
+    ip::IpStart::parse(bytes).map(|outer| (outer.innermost().fingerprint(), outer.innermost().flow())).ok();
+    roce::Message::parse(bytes).ok();
+    bytes.split_at_checked(28).map(|(headers, message)| roce::is_sealed(headers, message));
+}
+
+/// What is read must read the same again once it is written.
+fn units(text: &str) {
+    fn round_trip<T: std::str::FromStr + ToString + PartialEq + std::fmt::Debug>(text: &str, is_exact: fn(&T) -> bool) {
+        if let Some(value) = text.parse().ok().filter(is_exact) {
+            assert_eq!(value.to_string().parse::<T>().ok(), Some(value), "{text}");
+        }
+    }
+    const EXACT_AS_A_FLOAT: u64 = 1 << 50;
+    round_trip::<BitRate>(text, |_| true);
+    round_trip::<Bytes>(text, |size| size.0 < EXACT_AS_A_FLOAT);
+    round_trip::<Time>(text, |time| time.0 < EXACT_AS_A_FLOAT);
+    round_trip::<Metres>(text, |_| true);
+    round_trip::<Dscp>(text, |_| true);
+    round_trip::<Pcie>(text, |_| true);
+    round_trip::<PortRef>(text, |_| true);
+    round_trip::<ExecLine>(text, |_| true);
+    let _ = (text.parse::<Ratio>(), text.parse::<RuleSpec>(), text.parse::<Action>().map(|action| action.steps()));
+    text.parse::<Bound>()
+        .map(|bound| [Metric::Loss, Metric::Goodput, Metric::Outage].map(|metric| bound.admits(metric, 1.0)))
+        .ok();
+}
+
+fn source(text: &str) -> Source {
+    Source { text: text.into(), ..Source::default() }
+}
+
+fn commands(text: &str) {
+    let mut plan =
+        crate::scenario::load(&source("name: fuzz\nclos: {spines: 1, leaves: 2}"), None).expect("the lab is valid");
+    eos::load(&mut plan, NodeId(0), "fuzz", text).ok();
+    let mut mode = eos::Mode::CONFIG;
+    for line in text.lines() {
+        eos::hints(&mode, line);
+        eos::execute(&mut plan, NodeId(1), &mut mode, line).ok();
+    }
+    plan.switches().for_each(|switch| drop(eos::running_config(&plan, switch)));
+}
+
+/// Every bound file has what follows the topology's first `...` line.
+fn import(text: &str) {
+    let (topology, bound) = text.split_once("\n...\n").unwrap_or((text, ""));
+    if let Ok(imported) = containerlab::import(&source(topology), &|_| Ok(Some(bound.into()))) {
+        crate::scenario::load(&source(&imported.text), None).ok();
+    }
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::seeded(200))]
+
+    #[test]
+    fn no_parser_panics(bytes: Vec<u8>, words in "[0-9a-zGKMB%./: \n-]{0,12}") {
+        for parser in ["frames", "units", "commands", "import"] {
+            run(parser, &bytes);
+            run(parser, words.as_bytes());
+        }
+    }
+}

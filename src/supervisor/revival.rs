@@ -1,0 +1,54 @@
+//! Restarts the FRR daemons that die unasked.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::cabling::greet;
+use super::lab::Lab;
+use super::routing::HandEdits;
+use crate::report::EventKind;
+
+const SHORTEST_WAIT: Duration = Duration::from_millis(200);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+impl Lab {
+    /// The wait doubles while daemons keep dying.
+    pub async fn revive_daemons(self: Arc<Self>) {
+        let Ok(mut deaths) = signal(SignalKind::child()) else { return };
+        let (mut wait, mut last) = (SHORTEST_WAIT, Instant::now());
+        while deaths.recv().await.is_some() {
+            while self.state().nodes.values().any(|live| !live.daemons.dead().is_empty()) {
+                wait = if last.elapsed() > 2 * LONGEST_WAIT { SHORTEST_WAIT } else { LONGEST_WAIT.min(2 * wait) };
+                tokio::time::sleep(wait).await;
+                self.restart_the_dead().await;
+                last = Instant::now();
+            }
+        }
+    }
+
+    async fn restart_the_dead(&self) {
+        let _changing = self.changing.lock().await;
+        let state = self.state();
+        for (id, live) in state.nodes.iter() {
+            let dead = live.daemons.dead();
+            if dead.is_empty() {
+                continue;
+            }
+            let mut routing = live.routing.lock().await;
+            let config = routing.config().clone();
+            let result = routing
+                .follow(&config, HandEdits::Keep)
+                .await
+                .map_or_else(|error| error.cause, |()| "restarted".into());
+            for (daemon, cause) in dead {
+                live.daemons.count_restart(daemon);
+                eprintln!("{}: {daemon} died ({cause}); {result}", live.folder.name);
+                self.timeline.add(EventKind::Daemon, &live.folder.name, format!("{daemon} died ({cause}); {result}"));
+            }
+            let ports = state.wiring.links().filter(|(port, plug)| [port.node, plug.peer.node].contains(id));
+            tokio::spawn(greet(state.clone(), ports.map(|(port, _)| port).collect()));
+        }
+    }
+}

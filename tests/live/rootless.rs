@@ -1,0 +1,57 @@
+//! Labs of users who are not root.
+
+use crate::lifecycle::host_state;
+use crate::support::*;
+
+fn users_have_namespaces(user: &User) -> bool {
+    let allowed = Run::of(&mut user.command("unshare -Urnm true")).status == 0;
+    if !allowed {
+        eprintln!("SKIPPED: this machine gives users no namespaces");
+    }
+    allowed
+}
+
+#[test]
+fn a_user_runs_a_lossless_lab_that_no_other_can_touch() {
+    let (before, owner, other) = (host_state(), User::new(60_001), User::new(60_002));
+    if !users_have_namespaces(&owner) {
+        return;
+    }
+    owner.labctl("new").ok();
+    owner.labctl("up starter.yaml").ok();
+    let script = "ping -c 1 server4 && touch made-here";
+    owner.labctl(&format!("exec server1 -- sh -c '{script}'")).ok();
+    shell(&format!("test $(stat -c %u {}) = 60001", owner.path("made-here"))).ok();
+    assert!(owner.labctl("exec leaf1 -- vtysh -c 'show ip route'").ok().contains("B>*"));
+    let incast = owner.labctl("test incast --duration 2ms --json").exits(0).json();
+    assert!(total(&incast, "pause_frames_sent") > 0.0);
+    owner.labctl("capture leaf1:eth1 --duration 10ms -w cable.pcapng").ok();
+    for line in ["relink --swap leaf1:eth1 leaf2:eth2 --wait", "relink --restore --wait", "check"] {
+        owner.labctl(line).ok();
+    }
+
+    let roots = Lab::up("nodes: {h: host}");
+    shell(&format!("chmod 755 {}", owner.path(""))).ok();
+    for line in ["--lab starter relink --unplug leaf1:eth1", "down starter", &format!("down {}", roots.file.name)] {
+        other.labctl(line).refused("no lab of yours");
+        Run::of(&mut other.command(&format!("XDG_RUNTIME_DIR={} ./labctl {line}", owner.path("run"))))
+            .refused("no lab of yours");
+    }
+    for folder in [owner.path("run/labctl/starter"), format!("/run/labctl/{}", roots.file.name)] {
+        assert!(Run::of(&mut other.command(&format!("ls {folder}/control.sock"))).err.contains("Permission denied"));
+    }
+    owner.labctl("check").ok();
+    roots.run("status").ok();
+    drop(roots);
+
+    let supervisor = &owner.labctl("status --json").json()["supervisor_pid"];
+    let lingering =
+        Background::start(&mut owner.command("exec ./labctl exec server1 -- sh -c 'echo in >&2; exec sleep 100'"))
+            .after("in");
+    shell(&format!("kill -9 {supervisor}")).ok();
+    owner.labctl("down").ok();
+    assert_eq!(lingering.finish().status, -1);
+    owner.labctl("run --test reachability").ok();
+    assert_eq!(shell(&format!("ls -A {}", owner.path("run"))).out, "");
+    assert_eq!(host_state(), before);
+}

@@ -1,0 +1,90 @@
+//! labctl as a newcomer and a CI job get it.
+
+use std::process::Command;
+
+use crate::lifecycle::host_state;
+use crate::support::*;
+
+/// Runs a script in an empty folder, with this folder first on the path.
+fn in_empty_folder(programs: &str, script: &str) -> Run {
+    let (folder, path) = (tempfile::TempDir::new().unwrap(), format!("{programs}:{}", std::env::var("PATH").unwrap()));
+    let mut command = Command::new("bash");
+    Run::of(
+        command
+            .args(["-euo", "pipefail", "-c", script])
+            .current_dir(&folder)
+            .env("PATH", path)
+            .env("CHECKOUT", env!("CARGO_MANIFEST_DIR")),
+    )
+}
+
+fn built() -> &'static str {
+    BINARY.rsplit_once('/').unwrap().0
+}
+
+/// The `sh` blocks that call labctl, as one script. A line may say that it `# exits 1`.
+fn commands_of(page: &str) -> String {
+    let text = std::fs::read_to_string(page).unwrap();
+    let blocks = text
+        .split("```sh\n")
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap())
+        .filter(|block| !block.contains("scripts/"));
+    let line = |line: &str| match line.trim_start_matches("sudo ").split_once("# exits 1") {
+        Some((command, _)) => format!("status=0; {command} || status=$?; [ $status = 1 ]\n"),
+        None => format!("{}\n", line.trim_start_matches("sudo ")),
+    };
+    blocks.flat_map(str::lines).map(line).collect()
+}
+
+#[test]
+fn the_commands_of_the_guides_work_as_written() {
+    let before = host_state();
+    for page in ["README.md", "docs/getting-started.md", "docs/tutorial.md", "docs/sweeps.md"] {
+        let script = commands_of(page);
+        assert!(script.contains("labctl new"), "{page}");
+        let down = "trap 'for file in *.yaml; do labctl down $file || true; done' EXIT";
+        in_empty_folder(built(), &format!("{down}\nset -x\n{script}")).ok();
+    }
+    assert_eq!(host_state(), before);
+}
+
+#[test]
+fn the_package_works_outside_the_checkout() {
+    let script = format!(
+        "package=$(LABCTL={BINARY} CARGO_TARGET_DIR=$PWD $CHECKOUT/scripts/package)
+         dpkg-deb --field $package Depends | grep frr
+         dpkg-deb --extract $package root
+         man -l root/usr/share/man/man1/labctl-relink.1.gz | grep unplug
+         mkdir empty && cd empty && PATH=$PWD/../root/usr/bin:$PATH
+         labctl new && labctl run"
+    );
+    assert!(in_empty_folder("/nowhere", &script).ok().ends_with("2 passed, 0 failed\n"));
+}
+
+#[test]
+fn the_action_publishes_its_reports_whatever_the_verdict() {
+    let before = host_state();
+    let script = "labctl new; sed 's/dropped_packets: 0/dropped_packets: 1/' starter.yaml >failing.yaml; echo broken >broken.yaml
+        $CHECKOUT/scripts/action-install
+        for lab in starter failing broken; do
+            LAB=$lab.yaml TESTS= REPORTS=$lab GITHUB_STEP_SUMMARY=summary $CHECKOUT/scripts/action-run >&2 && echo 0 || echo $?
+        done
+        ls failing; grep '^##' summary";
+    let expected = "0\n1\n2\njunit.xml\nreport.html\nsummary.md\n\
+        ## PASS: reachability on starter\n## PASS: incast on starter\n## PASS: reachability on starter\n## FAIL: incast on starter\n\
+        ## The lab could not run; the log says why\n";
+    assert_eq!(in_empty_folder(built(), script).ok().split_once('\n').unwrap().1, expected);
+    assert_eq!(host_state(), before);
+}
+
+#[test]
+fn run_removes_its_lab_when_it_is_stopped() {
+    let (before, file) = (host_state(), LabFile::new("clos: {spines: 1, leaves: 2}\ntests: {incast: {duration: 1s}}"));
+    for signal in ["INT", "KILL"] {
+        let running = Background::start(&mut command(&format!("run {}", file.path()))).after("incast ...");
+        running.signal(signal);
+        assert_ne!(running.finish().status, 0);
+        wait_until("the lab is gone", || host_state() == before);
+    }
+}
