@@ -47,6 +47,9 @@ pub fn run(global: &Global) -> Result<Verdict> {
             preflight::probe(features::probe_cabling()).map(|()| "namespaces, veth, u32 and mirred".into()),
         ));
         findings.push(Finding::new("agents", features::probe_queueing().map(|method| method.to_string())));
+        let marking = features::can_mark_packets().then(|| "marks on real packets".into());
+        findings
+            .push(Finding::optional("ECN", marking.ok_or_else(|| crate::error::error!("needs root on this kernel"))));
         let classes = preflight::probe(features::probe_classes())
             .and_then(|found| found.ok_or_else(|| crate::error::error!("neither mqprio nor HTB")));
         findings.push(Finding::optional("kernel classes", classes.map(|classes| classes.to_string())));

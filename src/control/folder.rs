@@ -87,7 +87,9 @@ impl Registry {
         let mounted = mount(Some("labctl"), &lab.path, Some("tmpfs"), flags, Some("mode=0700"));
         mounted.inspect_err(|_| drop(fs::remove_dir(&lab.path))).context(format!("mount {}", lab.path.display()))?;
         if !Path::new(NETNS).exists() {
-            File::create(MADE_NETNS).and_then(|_| fs::create_dir(NETNS)).ok();
+            let made = File::create(MADE_NETNS).and_then(|_| ignore(ErrorKind::AlreadyExists, fs::create_dir(NETNS)));
+            let undo = |_: &io::Error| drop(nix::mount::umount(&lab.path).map(|()| fs::remove_dir(&lab.path)));
+            made.inspect_err(undo).context(format!("create {NETNS}"))?;
         }
         Ok(lab)
     }

@@ -65,6 +65,13 @@ pub async fn probe_vrf() -> Result<()> {
     })
 }
 
+/// Newer kernels let only root change a packet, as an ECN mark does.
+pub fn can_mark_packets() -> bool {
+    static CAN: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    let probe = || Namespace::create()?.run(|| nftables::install(&[ruleset::marking_trial()]));
+    *CAN.get_or_init(|| super::rootless::owner().is_none() || probe().is_ok())
+}
+
 /// How packets can reach an agent here.
 pub fn probe_queueing() -> Result<QueueMethod> {
     let try_method = |method: QueueMethod| nftables::install(&[ruleset::trial(method)]).map(|()| method);

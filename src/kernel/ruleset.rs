@@ -52,12 +52,21 @@ pub fn ingress_in(mark: u32) -> Option<PortNo> {
 }
 
 /// With `queueing`, packets wait for the agent.
-pub fn of_node(plan: &Plan, node: &Node, queueing: Option<QueueMethod>) -> Vec<Chain> {
+pub fn of_node(plan: &Plan, node: &Node, queueing: Option<QueueMethod>, can_mark: bool) -> Vec<Chain> {
     let mut chains: Vec<Chain> =
         queueing.map(|method| agent_chain(agent_rules(plan, node, method))).into_iter().collect();
     chains.extend(queueing.map(|method| Chain {
         priority: QUEUE_PRIORITY + 1,
-        ..filter(Inet, "released", PostRouting, if node.is_switch() { release_rules(method) } else { Vec::new() })
+        ..filter(
+            Inet,
+            "released",
+            PostRouting,
+            if node.is_switch() {
+                marking_rules().into_iter().filter(|_| can_mark).chain([routeless(method)]).collect()
+            } else {
+                Vec::new()
+            },
+        )
     }));
     if plan.segments_on(node.id).next().is_some() {
         chains.extend(stamps(node));
@@ -72,6 +81,10 @@ pub fn of_node(plan: &Plan, node: &Node, queueing: Option<QueueMethod>) -> Vec<C
 /// The least that shows whether the kernel has this method.
 pub fn trial(method: QueueMethod) -> Chain {
     agent_chain(vec![Rule::default().leaves_by(ifindex::of_port(PortNo(1))).queue(method, PortNo(1))])
+}
+
+pub fn marking_trial() -> Chain {
+    agent_chain(marking_rules())
 }
 
 fn filter(family: NetfilterProtoFamily, name: &'static str, hook: InetHookNumber, rules: Vec<Rule>) -> Chain {
@@ -110,7 +123,7 @@ fn agent_rules(plan: &Plan, node: &Node, method: QueueMethod) -> Vec<Rule> {
 }
 
 /// A verdict cannot change a packet without cutting it short, so these rules act on its mark.
-fn release_rules(method: QueueMethod) -> Vec<Rule> {
+fn marking_rules() -> Vec<Rule> {
     let set_ce = |family: i32, bits: u8, checksum: Option<u32>| {
         let chosen = Rule::default()
             .meta_has(MetaKey::Mark, MARK_CONGESTED, MARK_CONGESTED)
@@ -118,7 +131,7 @@ fn release_rules(method: QueueMethod) -> Vec<Rule> {
             .is(&[family as u8]);
         chosen.payload(NETWORK_HEADER, 0, 2).and_xor(&[0xff, !bits], &[0, bits]).set_header_start(checksum)
     };
-    vec![set_ce(libc::NFPROTO_IPV4, 0x03, Some(10)), set_ce(libc::NFPROTO_IPV6, 0x30, None), routeless(method)]
+    vec![set_ce(libc::NFPROTO_IPV4, 0x03, Some(10)), set_ce(libc::NFPROTO_IPV6, 0x30, None)]
 }
 
 /// The kernel would discard a packet whose route was replaced while it waited; such a route has a tiny MTU. A switch

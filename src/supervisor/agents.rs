@@ -25,10 +25,9 @@ impl Lab {
             self.engine.with(|network| network.plane.follow(&state.plan))?;
         }
         self.update(|state| state.has_agents = wanted);
-        let installs = state
-            .nodes
-            .iter()
-            .map(|(id, live)| live.set_chains(ruleset::of_node(&state.plan, state.plan.node(*id), method)));
+        let installs = state.nodes.iter().map(|(id, live)| {
+            live.set_chains(ruleset::of_node(&state.plan, state.plan.node(*id), method, features::can_mark_packets()))
+        });
         join_all(installs).await.into_iter().collect()
     }
 

@@ -36,6 +36,7 @@ impl Lab {
             for id in nodes {
                 transcript.left_aside.extend(eos::load(&mut plan, id, &file, &script.text)?);
             }
+            super::preflight::check_marking(&plan, &Default::default())?;
             return self.adopt_settings(plan).await.map(|()| transcript);
         }
         let locate = |error: crate::error::Error, number: usize| {
@@ -45,6 +46,7 @@ impl Lab {
         for (line, number) in script.text.lines().zip(1..) {
             run_line(&mut trial, &nodes, &mut mode, line).map_err(|error| locate(error, number))?;
         }
+        super::preflight::check_marking(&trial, &Default::default())?;
         for (line, number) in script.text.lines().zip(1..) {
             let effects = run_line(&mut plan, &nodes, &mut transcript.mode, line)?;
             transcript.has_quit = matches!(effects[..], [Effect::Quit, ..]);

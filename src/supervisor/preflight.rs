@@ -4,7 +4,7 @@ use crate::error::{Context, Result, error};
 use crate::frr::Installation;
 use crate::kernel::ruleset::QueueMethod;
 use crate::kernel::{features, sysctl};
-use crate::lab::{Plan, limits};
+use crate::lab::{Plan, limits, qos};
 
 /// Makes an ordinary user root of a user namespace. The process must have one thread.
 pub fn gain_powers() -> Result<()> {
@@ -15,6 +15,16 @@ pub fn gain_powers() -> Result<()> {
 
 pub fn no_live_credit() -> crate::error::Error {
     error!("`fabric: credit` sprays packets, which the kernel's routing cannot").help("use `labctl sim`")
+}
+
+pub fn check_marking(plan: &Plan, overrides: &qos::Overrides) -> Result<()> {
+    let marks = |node: &qos::NodeQos| node.ports.iter().any(|(_, port)| port.ecn.iter().any(Option::is_some));
+    if !features::can_mark_packets() && qos::resolve_all(plan, overrides).values().any(marks) {
+        return Err(
+            error!("ECN needs root: this kernel lets no user change a packet").help("use sudo, or `labctl sim`")
+        );
+    }
+    Ok(())
 }
 
 pub fn probe<T>(trial: impl Future<Output = Result<T>>) -> Result<T> {
@@ -37,6 +47,7 @@ pub fn check(plan: &Plan) -> Result<Option<QueueMethod>> {
     }
     gain_powers()?;
     Installation::find()?;
+    check_marking(plan, &Default::default())?;
     check_neighbour_tables(plan, neighbour_limit)?;
     std::thread::scope(|scope| {
         let queueing = plan.qos.as_ref().map(|_| scope.spawn(features::probe_queueing));

@@ -67,8 +67,14 @@ impl Routing {
         let has_others =
             |one: &Config, other: &Config| one.files.keys().any(|daemon| !other.files.contains_key(daemon));
         let changes_protocol = has_others(&self.config, wanted) && has_others(wanted, &self.config);
+        // Nor does a new zebra get the routes of the daemons that outlived the old one.
+        let has_lost_zebra = self.daemons.dead().iter().any(|(daemon, _)| *daemon == Daemon::Zebra);
         for daemon in self.config.files.keys().copied().collect::<Vec<_>>() {
-            if changes_protocol || !wanted.files.contains_key(&daemon) || self.daemons.pid(daemon).is_none() {
+            if changes_protocol
+                || has_lost_zebra
+                || !wanted.files.contains_key(&daemon)
+                || self.daemons.pid(daemon).is_none()
+            {
                 self.stop(daemon).await;
             }
         }

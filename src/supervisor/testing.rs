@@ -25,6 +25,7 @@ impl Lab {
         let _testing = self.testing.lock().await;
         let state = self.running()?;
         let scenario = Scenario::new(&state.plan, name, options)?;
+        super::preflight::check_marking(&state.plan, &scenario.overrides(None))?;
         if scenario.needs_the_simulator(&state.plan) {
             return Err(super::preflight::no_live_credit());
         }

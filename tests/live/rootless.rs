@@ -25,6 +25,14 @@ fn a_user_runs_a_lossless_lab_that_no_other_can_touch() {
     assert!(owner.labctl("exec leaf1 -- vtysh -c 'show ip route'").ok().contains("B>*"));
     let incast = owner.labctl("test incast --duration 2ms --json").exits(0).json();
     assert!(total(&incast, "pause_frames_sent") > 0.0);
+    let ecn = "cli leaf1 -c configure -c 'int et3' -c 'tx-queue 3' -c 'random-detect ecn min 5 kbytes max 9 kbytes'";
+    match owner.labctl(ecn) {
+        Run { status: 0, .. } => assert!(
+            total(&owner.labctl("test incast --duration 1ms --transport roce --json").json(), "ecn_marked_packets")
+                > 0.0
+        ),
+        refusal => refusal.refused("ECN needs root"),
+    }
     owner.labctl("capture leaf1:eth1 --duration 10ms -w cable.pcapng").ok();
     for line in ["relink --swap leaf1:eth1 leaf2:eth2 --wait", "relink --restore --wait", "check"] {
         owner.labctl(line).ok();
