@@ -36,7 +36,7 @@ pub fn run(global: &Global) -> Result<Verdict> {
     let frr =
         Installation::find().map(|frr| format!("{} in {}", frr.version().unwrap_or_default(), frr.folder.display()));
     let mut findings = vec![
-        Finding::new("kernel", Ok(features::kernel_release())),
+        Finding::new("kernel", Ok(crate::kernel::release::kernel_release())),
         Finding::new("root", powers.clone()),
         Finding::new("FRR", frr),
         Finding::new("neighbour table", Ok(neighbour_room())),

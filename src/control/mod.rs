@@ -2,12 +2,14 @@
 
 mod client;
 mod folder;
+mod registry;
 mod teardown;
 
 use serde::{Deserialize, Serialize};
 
 pub use client::Client;
-pub use folder::{LabFolder, NodeFolder, Registry};
+pub use folder::{LabFolder, NodeFolder};
+pub use registry::Registry;
 pub use teardown::{remove_node, tear_down};
 
 use crate::dialect::eos::Mode;

@@ -19,6 +19,7 @@ pub mod nfqueue;
 pub mod nftables;
 pub mod panel;
 pub mod processes;
+pub mod release;
 pub mod rootless;
 pub mod routes;
 pub mod ruleset;

@@ -8,8 +8,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_NETFILTER};
 
 use super::courier::{Courier, Outbox};
+use super::ifindex;
 use super::inbox::{Inbox, enlarge_buffers};
-use super::{ifindex, ruleset};
+use super::ruleset::{self, ROUTELESS_QUEUE};
 use crate::lab::PortNo;
 
 const MESSAGE_PACKET: u16 = (libc::NFNL_SUBSYS_QUEUE << 8 | libc::NFQNL_MSG_PACKET) as u16;
@@ -22,8 +23,6 @@ const HEADERS: usize = NETLINK_HEADER + 4;
 const COPIED_BYTES: u32 = 128;
 /// The model's buffer is the limit, not the kernel's default of 1,024 packets.
 const QUEUE_LENGTH: u32 = 1 << 22;
-/// For packets that have lost their route. It shows them whole.
-pub const ROUTELESS_QUEUE: u16 = 0;
 const MOST_PENDING_BYTES: usize = 32_000;
 
 /// A packet that the kernel holds.

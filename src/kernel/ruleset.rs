@@ -13,11 +13,12 @@ use netlink_packet_netfilter::nftables::{MetaKey, Operator};
 use serde::{Deserialize, Serialize};
 
 use super::ifindex;
-use super::nfqueue::ROUTELESS_QUEUE;
 use super::nftables::{Chain, NETWORK_HEADER, Rule, TRANSPORT_HEADER};
 use crate::lab::{Node, Plan, PortNo, PortUse};
 use crate::wire::ip::VXLAN_PORT;
 
+/// For packets that have lost their route. It shows them whole.
+pub const ROUTELESS_QUEUE: u16 = 0;
 /// On packets that the NIC model has timed before sending them.
 pub const MARK_TIMED: u32 = 1 << 30;
 /// On packets that leave their queue with ECN's congestion mark.

@@ -52,7 +52,7 @@ fn pin_to(cpu: usize) -> nix::Result<()> {
 
 /// Before Linux 6.5 the work is put off whenever `ksoftirqd` is awake.
 pub fn is_often_deferred() -> bool {
-    super::features::kernel_version() < (6, 5)
+    super::release::kernel_version() < (6, 5)
 }
 
 /// The marker only helps a thread that stays on one CPU.

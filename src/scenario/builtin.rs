@@ -126,7 +126,7 @@ fn complete_convergence(plan: &Plan, spec: &mut TestSpec) -> Result<()> {
     for flow in &mut spec.flows {
         let on_wire = if flow.ipv6 { ON_WIRE + Bytes(20) } else { ON_WIRE };
         (flow.rate, flow.packet_size) = (Some(BitRate::of(on_wire, interval)), Some(PROBE));
-        (flow.size, flow.duration) = (None, Some(super::flows::LONGEST - flow.start.unwrap_or_default()));
+        (flow.size, flow.duration) = (None, Some(crate::lab::limits::LONGEST - flow.start.unwrap_or_default()));
     }
     if spec.faults.0.is_empty() {
         let leaf = one_per_leaf(plan).first().and_then(|host| leaf_of(plan, host)).map(|leaf| plan.node(leaf));

@@ -4,14 +4,16 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::end::{End, ends};
 use super::workloads::{self, Transfer};
 use super::{Options, builtin};
 use crate::error::{Error, Result, error};
 use crate::lab::Name;
+use crate::lab::limits::LONGEST;
 use crate::lab::qos::{self, NodeQos, Overrides, PfcOverride};
-use crate::lab::spec::{Bound, FlowSpec, Metric, OneOrMany, TestKind, TestSpec, UniqueMap};
+use crate::lab::spec::{Bound, FlowSpec, Metric, TestKind, TestSpec, UniqueMap};
 use crate::lab::spec::{ClockMode, Operation, Pattern, RoceSpec, Scalar, Transport};
-use crate::lab::{Action, NodeId, Plan, PortNo, PortRef, Wiring, limits};
+use crate::lab::{Action, NodeId, Plan, Wiring, limits};
 use crate::model::StreamId;
 use crate::traffic::{Protocol, StreamPlan, roce};
 use crate::units::{BitRate, Bytes, Dscp, Time};
@@ -19,18 +21,10 @@ use crate::wire::datagram;
 use crate::wire::ip::{self, TrafficClass};
 
 const DEFAULT_DURATION: Time = Time::millis(20);
-pub const LONGEST: Time = Time::millis(3_600_000);
 /// A paced clock takes a thousand times as long.
 const DEFAULT_PACED_DURATION: Time = Time::millis(4);
 const DEFAULT_PACKET_SIZE: Bytes = Bytes(4096);
 const DEFAULT_DSCP: Dscp = Dscp::from_bits(24);
-
-/// A host, or one port of it.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct End {
-    pub node: NodeId,
-    pub port: Option<PortNo>,
-}
 
 #[derive(Debug, Clone)]
 pub struct Flow {
@@ -53,12 +47,6 @@ pub struct Scenario {
     pub options: Options,
     pub flows: Vec<Flow>,
     pub streams: Vec<StreamPlan>,
-}
-
-impl End {
-    pub fn label(self, plan: &Plan) -> String {
-        PortRef { node: plan.node(self.node).name.to_string(), port: self.port }.to_string()
-    }
 }
 
 impl Scenario {
@@ -334,29 +322,6 @@ fn protocol(plan: &Plan, spec: &TestSpec, options: &Options) -> Result<Protocol>
             Ok(Protocol::Tcp(Arc::new(spec.tcp_congestion_control.clone().unwrap_or(Name::fixed("cubic")))))
         }
     }
-}
-
-fn ends(plan: &Plan, written: &OneOrMany<PortRef>) -> Result<Vec<End>> {
-    let mut ends = Vec::new();
-    for entry in &written.0 {
-        for node in plan.find_nodes(&entry.node)? {
-            let node = plan.own_cpu(node).unwrap_or(node);
-            if node.role == crate::lab::Role::Dpu {
-                return Err(error!("{} has hosts, and only a DPU without any sends by itself", node.name));
-            }
-            if node.is_switch() {
-                return Err(error!("{} is a switch; flows run between hosts", node.name));
-            }
-            if node.ports.is_empty() {
-                return Err(error!("{} has no cable", node.name));
-            }
-            if entry.port.is_some() {
-                plan.find_port(&PortRef { node: node.name.to_string(), port: entry.port })?;
-            }
-            ends.push(End { node: node.id, port: entry.port });
-        }
-    }
-    Ok(ends)
 }
 
 fn check_bounds(bounds: &UniqueMap<Metric, Bound>, of_a_flow: bool) -> Result<()> {

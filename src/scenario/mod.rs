@@ -2,6 +2,7 @@
 
 mod builtin;
 mod convergence;
+mod end;
 mod flows;
 mod judge;
 mod measure;

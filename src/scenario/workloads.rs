@@ -1,6 +1,6 @@
 //! Who sends to whom, when and how much, for each pattern of a flow.
 
-use super::flows::End;
+use super::end::End;
 use crate::error::{Result, error};
 use crate::lab::spec::{FlowSpec, Pattern, Sizes};
 use crate::lab::{Plan, limits};

@@ -2,7 +2,8 @@
 
 use futures::future::join_all;
 
-use super::lab::{Lab, blocking};
+use super::blocking::blocking;
+use super::lab::Lab;
 use crate::engine::live::Sockets;
 use crate::error::Result;
 use crate::kernel::{features, ruleset};

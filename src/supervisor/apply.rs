@@ -9,9 +9,10 @@ use std::time::Instant;
 
 use futures::future::join_all;
 
+use super::blocking::blocking;
 use super::daemons::Daemons;
 use super::equipment::Equipment;
-use super::lab::{Lab, Reporter, State, blocking};
+use super::lab::{Lab, Reporter, State};
 use super::node::LiveNode;
 use super::preflight;
 use super::routing::{HandEdits, Printed, Routing};
@@ -158,7 +159,13 @@ impl Lab {
     async fn build_node(&self, plan: &Plan, node: &Node, config: &Config, edits: HandEdits) -> Result<()> {
         let live = match self.state().nodes.get(&node.id) {
             Some(live) => live.clone(),
-            None => Arc::new(LiveNode::create(self, node).await?),
+            None => {
+                let folder = self.folder.node(&node.name);
+                Arc::new(
+                    LiveNode::create(node, folder, self.frr.clone(), self.timeline.clone(), self.dcbx_news.clone())
+                        .await?,
+                )
+            }
         };
         self.update(|state| drop(Arc::make_mut(&mut state.nodes).insert(node.id, live.clone())));
 

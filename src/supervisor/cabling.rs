@@ -1,22 +1,12 @@
 //! Brings the patch panel in line with a wiring.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::lab::{Lab, State};
+use super::lab::{Lab, Patch, Patches, State};
 use crate::error::Result;
 use crate::lab::{PortId, Wiring, routes};
 use crate::units::Ratio;
-
-/// What the panel does with the frames of a port that has carrier.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Patch {
-    peer: PortId,
-    loss: Ratio,
-}
-
-pub type Patches = BTreeMap<PortId, Patch>;
 
 impl Lab {
     /// An agent never counts on a cable that the kernel lacks: it lets go of old links before the panel changes, and

@@ -8,7 +8,6 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 
-use super::cabling::Patches;
 use super::node::LiveNode;
 use super::timeline::Timeline;
 use crate::control::{LabFolder, Progress};
@@ -17,8 +16,10 @@ use crate::error::{Context, Result, error};
 use crate::frr::Installation;
 use crate::kernel::panel::Panel;
 use crate::kernel::ruleset::QueueMethod;
+use crate::lab::PortId;
 use crate::lab::qos::Overrides;
 use crate::lab::{NodeId, Plan, Source, Wiring};
+use crate::units::Ratio;
 
 pub struct Lab {
     pub folder: LabFolder,
@@ -37,6 +38,15 @@ pub struct Lab {
     pub testing: tokio::sync::Mutex<()>,
     state: Mutex<State>,
 }
+
+/// What the panel does with the frames of a port that has carrier.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Patch {
+    pub peer: PortId,
+    pub loss: Ratio,
+}
+
+pub type Patches = BTreeMap<PortId, Patch>;
 
 /// A snapshot; cheap to clone, so that readers never wait for a change.
 #[derive(Clone, Default)]
@@ -119,9 +129,4 @@ impl Lab {
         let nodes = self.state().nodes;
         tokio::join!(self.close_agents(nodes.keys().copied()), join_all(nodes.values().map(|node| node.stop())));
     }
-}
-
-/// Runs blocking work away from the runtime's threads.
-pub async fn blocking<R: Send + 'static>(work: impl FnOnce() -> Result<R> + Send + 'static) -> Result<R> {
-    tokio::task::spawn_blocking(work).await.context("finish a task")?
 }

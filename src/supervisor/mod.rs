@@ -2,6 +2,7 @@
 
 mod agents;
 mod apply;
+mod blocking;
 mod cabling;
 mod check;
 mod console;
@@ -13,6 +14,7 @@ mod faults;
 mod lab;
 mod neighbours;
 mod node;
+mod observers;
 pub mod preflight;
 mod revival;
 mod routing;

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use super::blocking::blocking;
 use super::daemons::Daemons;
 use super::equipment::Equipment;
-use super::lab::{Lab, blocking};
 use super::neighbours::Neighbours;
 use super::routing::Routing;
+use super::timeline::Timeline;
 use crate::control::NodeFolder;
 use crate::error::{Context, Result};
+use crate::frr::Installation;
 use crate::kernel::links::Netlink;
 use crate::kernel::nftables::{self, Chain};
 use crate::kernel::solicit::Solicitor;
@@ -30,10 +32,14 @@ pub struct LiveNode {
 }
 
 impl LiveNode {
-    pub async fn create(lab: &Lab, node: &Node) -> Result<Self> {
-        let (folder, frr, timeline) = (lab.folder.node(&node.name), lab.frr.clone(), lab.timeline.clone());
+    pub async fn create(
+        node: &Node,
+        folder: NodeFolder,
+        frr: Installation,
+        timeline: Arc<Timeline>,
+        dcbx_news: Arc<tokio::sync::Notify>,
+    ) -> Result<Self> {
         let (forwards, hash_seed) = (node.is_switch(), u32::from(node.id.0) + 1);
-        let dcbx_news = lab.dcbx_news.clone();
         let made = blocking(move || {
             let namespace = Arc::new(Namespace::create().context("create a network namespace")?);
             folder.create(&namespace)?;

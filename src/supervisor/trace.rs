@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use nix::poll::{PollFd, PollFlags, poll};
 
-use super::lab::{Lab, blocking};
+use super::blocking::blocking;
+use super::lab::Lab;
 use crate::control::TracedFlow;
 use crate::error::{Context, Result, error};
 use crate::kernel::datagrams::RawSender;

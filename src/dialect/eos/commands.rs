@@ -1,8 +1,9 @@
 //! Every command: where it is valid, its pattern, and what it does.
 
-use super::grammar::{self, Call};
-use super::session::Scope::{self, Config, Exec, Interface, Profile, Queue};
-use super::session::{Block, Context, Editor, Effect, Mode};
+use super::call::{Call, dscps};
+use super::editor::{Context, Editor, Effect};
+use super::mode::Scope::{self, Config, Exec, Interface, Profile, Queue};
+use super::mode::{Block, Mode};
 use super::{layers, show};
 use crate::error::{Error, Result, error};
 use crate::lab::Name;
@@ -255,7 +256,7 @@ fn attach_profile(editor: &mut Editor, call: &Call) -> Result<Effect> {
 
 fn map_dscp(layer: &mut QosSpec, Context { call, .. }: &Context) -> Result<()> {
     let listed = call.values.len() - usize::from(call.has("to"));
-    for dscp in call.values[..listed].iter().filter_map(|word| grammar::dscps(word)).flatten() {
+    for dscp in call.values[..listed].iter().filter_map(|word| dscps(word)).flatten() {
         layer.dscp.insert(dscp, if call.is_negated() { dscp.class_selector() } else { value(call, listed)? });
     }
     Ok(())

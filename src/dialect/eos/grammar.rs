@@ -5,12 +5,13 @@
 
 use std::sync::LazyLock;
 
-use super::commands::{COMMANDS, Command, GLOSSARY};
+use super::call::{Call, dscps};
+use super::commands::{COMMANDS, Command, GLOSSARY, Run};
 use super::interfaces;
-use super::session::{Mode, Scope};
+use super::mode::{Mode, Scope};
 use crate::error::{Error, error};
 use crate::lab::Name;
-use crate::units::{Dscp, Ratio, Time};
+use crate::units::{Ratio, Time};
 
 /// A pattern with its optional parts decided.
 struct Form {
@@ -30,31 +31,6 @@ static FORMS: LazyLock<Vec<Form>> = LazyLock::new(|| {
     };
     COMMANDS.iter().flat_map(forms).collect()
 });
-
-/// A command, with every keyword spelt out.
-pub struct Call {
-    pub command: &'static Command,
-    pub scope: Scope,
-    pub words: Vec<String>,
-    /// The words that matched arguments.
-    pub values: Vec<String>,
-}
-
-impl Call {
-    pub fn has(&self, keyword: &str) -> bool {
-        self.words.iter().filter(|word| *word == keyword).count()
-            > self.values.iter().filter(|word| *word == keyword).count()
-    }
-
-    pub fn is_negated(&self) -> bool {
-        ["no", "default"].contains(&self.words[0].as_str())
-    }
-
-    /// The word after a keyword.
-    pub fn after(&self, keyword: &str) -> Option<&str> {
-        self.words.iter().skip_while(|word| *word != keyword).nth(1).map(String::as_str)
-    }
-}
 
 pub struct Mismatch {
     pub error: Error,
@@ -88,16 +64,6 @@ impl Walk {
 
 fn is_argument(token: &str) -> bool {
     token.starts_with('<')
-}
-
-/// `24`, `24-26` or `24,26`.
-pub fn dscps(word: &str) -> Option<Vec<Dscp>> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        let range = first.parse::<Dscp>().ok()?.bits()..=last.parse::<Dscp>().ok()?.bits();
-        (!range.is_empty()).then(|| range.map(Dscp::from_bits))
-    };
-    Some(word.split(',').map(range).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 fn fits(argument: &str, word: &str) -> bool {
@@ -180,7 +146,7 @@ fn expected_by(walks: &[Walk]) -> Vec<&'static str> {
 }
 
 /// A command that the present mode lacks is looked for in the modes around it.
-pub fn parse(mode: &Mode, words: &[String]) -> Result<Call, Mismatch> {
+pub fn parse(mode: &Mode, words: &[String]) -> Result<(Run, Call), Mismatch> {
     let attempt = |scope: Scope| {
         let walks = walk(scope, words)?;
         let complete = walks.iter().find(|walk| walk.is_complete()).cloned().ok_or_else(|| Mismatch {
@@ -188,7 +154,7 @@ pub fn parse(mode: &Mode, words: &[String]) -> Result<Call, Mismatch> {
             is_a_bad_value: false,
             understood: words.len(),
         })?;
-        Ok(Call { command: complete.form.command, scope, words: complete.words, values: complete.values })
+        Ok((complete.form.command.run, Call { scope, words: complete.words, values: complete.values }))
     };
     let closer = |first: Mismatch, second: Mismatch| if second.understood > first.understood { second } else { first };
     let (innermost, outer) = mode.scopes();

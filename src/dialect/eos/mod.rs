@@ -1,17 +1,22 @@
 //! An EOS-style command line over the same settings that the lab file has.
 
+mod call;
 mod commands;
+mod editor;
 mod grammar;
 mod interfaces;
 mod layers;
+mod mode;
 mod render;
 mod session;
 pub mod show;
 mod startup;
 
+pub use editor::Effect;
 pub use grammar::{Hint, hints};
+pub use mode::Mode;
 pub use render::running_config;
-pub use session::{Effect, Mode, execute};
+pub use session::execute;
 pub use startup::{apply_startup_configs, is_a_path, load};
 
 #[cfg(test)]

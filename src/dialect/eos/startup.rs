@@ -1,7 +1,9 @@
 //! Loads a whole configuration, such as a real switch's: its QoS is applied, and the other lines are listed.
 
+use super::editor::Effect;
 use super::grammar;
-use super::session::{self, Effect, Mode};
+use super::mode::Mode;
+use super::session;
 use crate::error::{Result, error};
 use crate::lab::spec::LabSpec;
 use crate::lab::{NodeId, Plan, Source};

@@ -1,0 +1,41 @@
+//! Where a flow starts or ends.
+
+use crate::error::{Result, error};
+use crate::lab::spec::OneOrMany;
+use crate::lab::{NodeId, Plan, PortNo, PortRef};
+
+/// A host, or one port of it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct End {
+    pub node: NodeId,
+    pub port: Option<PortNo>,
+}
+
+impl End {
+    pub fn label(self, plan: &Plan) -> String {
+        PortRef { node: plan.node(self.node).name.to_string(), port: self.port }.to_string()
+    }
+}
+
+pub fn ends(plan: &Plan, written: &OneOrMany<PortRef>) -> Result<Vec<End>> {
+    let mut ends = Vec::new();
+    for entry in &written.0 {
+        for node in plan.find_nodes(&entry.node)? {
+            let node = plan.own_cpu(node).unwrap_or(node);
+            if node.role == crate::lab::Role::Dpu {
+                return Err(error!("{} has hosts, and only a DPU without any sends by itself", node.name));
+            }
+            if node.is_switch() {
+                return Err(error!("{} is a switch; flows run between hosts", node.name));
+            }
+            if node.ports.is_empty() {
+                return Err(error!("{} has no cable", node.name));
+            }
+            if entry.port.is_some() {
+                plan.find_port(&PortRef { node: node.name.to_string(), port: entry.port })?;
+            }
+            ends.push(End { node: node.id, port: entry.port });
+        }
+    }
+    Ok(ends)
+}
