@@ -53,7 +53,8 @@ impl Plan {
     }
 }
 
-pub(super) fn own_cpus(nodes: &[NewNode], spec: &LabSpec) -> Result<Vec<NewNode>> {
+/// The first `from_clos` nodes have their hosts.
+pub(super) fn own_cpus(nodes: &[NewNode], from_clos: usize, spec: &LabSpec) -> Result<Vec<NewNode>> {
     let key = |name: &str| name.to_lowercase();
     let hosts: HashSet<String> =
         nodes.iter().filter(|node| node.role == Role::Host).map(|node| key(node.name.as_str())).collect();
@@ -62,10 +63,9 @@ pub(super) fn own_cpus(nodes: &[NewNode], spec: &LabSpec) -> Result<Vec<NewNode>
         .iter()
         .flat_map(|link| [0, 1].map(|near| [near, 1 - near].map(|end| key(&link.endpoints[end].node))));
     let with_hosts: HashSet<String> = ends.filter(|[_, far]| hosts.contains(far)).map(|[near, _]| near).collect();
-    let is_of_the_clos = |node: &NewNode| spec.nodes.get(&node.name).is_none_or(|written| written.role.is_none());
-    let bare = nodes.iter().filter(|node| {
-        node.role == Role::Dpu && !is_of_the_clos(node) && !with_hosts.contains(&key(node.name.as_str()))
-    });
+    let bare = nodes[from_clos..]
+        .iter()
+        .filter(|node| node.role == Role::Dpu && !with_hosts.contains(&key(node.name.as_str())));
     let cpu = |dpu: &NewNode| {
         let name = format!("{}{OWN_CPU}", dpu.name);
         let is_free = !nodes.iter().any(|node| node.name.as_str().eq_ignore_ascii_case(&name));

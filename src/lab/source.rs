@@ -84,19 +84,32 @@ impl Source {
             }
             SerdeMissingField { field, .. } => error!("the key `{field}` is missing"),
             DuplicateMappingKey { key: Some(key), .. } => error!("`{key}` is given twice").help("remove or rename one"),
-            other if other.budget_breach().is_some() => {
+            serde_saphyr::Error::InvalidScalar { ty, .. } if ty.starts_with('u') => {
+                error!("expected a whole number within this key's range")
+                    .help("write it without quotes, a sign or a unit")
+            }
+            serde_saphyr::Error::NullIntoString { .. } => error!("the value is missing"),
+            other
+                if other.budget_breach().is_some()
+                    || matches!(other, serde_saphyr::Error::AliasReplayLimitExceeded { .. }) =>
+            {
                 error!("the file nests too deeply, or expands to too many values through aliases")
-                    .help("the limits are 64 levels and 1,000,000 values")
+                    .help("the limits are 64 levels and 1,000,000 values, of which 200,000 through aliases")
             }
             other => Error::new(UserMessageFormatter.format_message(other)),
         };
-        explained.prefixed(format!("{}:{}", self.file, error.location().map_or(1, |at| at.line().max(1))))
+        let line = error.location().map_or(1, |at| at.line().max(1));
+        let is_pasted = self.text.lines().nth(line as usize - 1).is_some_and(|text| text.contains('\u{a0}'));
+        let explained =
+            if is_pasted { explained.help("this line has a no-break space; type a plain one") } else { explained };
+        explained.prefixed(format!("{}:{line}", self.file))
     }
 }
 
 fn options() -> serde_saphyr::Options {
     let mut options = serde_saphyr::Options::default();
     options.with_snippet = false;
+    options.alias_limits.max_total_replayed_events = 200_000;
     if let Some(budget) = &mut options.budget {
         budget.max_nodes = 1_000_000;
         budget.max_events = 2_000_000;

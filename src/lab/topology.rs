@@ -77,7 +77,7 @@ fn list_nodes(mut nodes: Vec<NewNode>, spec: &LabSpec) -> Result<Vec<NewNode>> {
             }
         }
     }
-    nodes.extend(super::dpu::own_cpus(&nodes, spec)?);
+    nodes.extend(super::dpu::own_cpus(&nodes, from_clos.len(), spec)?);
     let switches = nodes.iter().filter(|node| node.role != Role::Host).count() as u64;
     if nodes.is_empty() {
         Err(error!("the lab has no nodes").help("add `clos: {spines: 2, leaves: 2}`, or `nodes` and `links`"))

@@ -16,6 +16,8 @@ fn the_lab_runs_live_as_it_does_simulated() {
     lab.run("test credit-incast").refused("use `labctl sim`");
     lab.run("check").ok();
 
+    LabFile::new(&lab.run("save").ok()).run("sim {} shares").ok();
+
     let sent_by_kernel = || {
         lab.sh("dpu1", "cat /sys/class/net/eth[12]/statistics/tx_bytes")
             .ok()

@@ -77,7 +77,7 @@ impl Topology {
             merged.exec.get_or_insert_default().extend(layer.exec.into_iter().flatten());
             merged.others.extend(layer.others);
         }
-        match kind.map_or("nokia_srlinux", String::as_str) {
+        match kind.map_or("nokia_srlinux".into(), |kind| kind.to_lowercase()).as_str() {
             "linux" | "frr" => Ok(merged),
             kind @ ("bridge" | "ovs-bridge" | "host" | "ext-container") => {
                 Err(error!("{name} is of the kind {kind}, which is part of this machine and not of the lab"))
