@@ -41,3 +41,14 @@ fn an_alias_bomb_is_refused() {
     let file = LabFile::new(&format!("tests:\n  t0: &a0 {{}}\n{}", levels.collect::<String>()));
     labctl(&format!("validate {}", file.path())).refused("lab.yaml:");
 }
+
+#[test]
+fn slips_of_typing_and_pasting_are_named() {
+    for (text, cause) in [
+        ("clos: {spines: -1, leaves: 2}", "expected a whole number"),
+        ("clos: {spines: 2x, leaves: 2}", "expected a whole number"),
+        ("clos:\n  spines:\u{a0}2\n  leaves: 2", "no-break space"),
+    ] {
+        labctl(&format!("validate {}", LabFile::new(text).path())).refused(cause);
+    }
+}
