@@ -49,6 +49,7 @@ fn slips_of_typing_and_pasting_are_named() {
         ("clos: {spines: 2x, leaves: 2}", "expected a whole number"),
         ("clos:\n  spines:\u{a0}2\n  leaves: 2", "no-break space"),
     ] {
-        labctl(&format!("validate {}", LabFile::new(text).path())).refused(cause);
+        let file = LabFile::new(text);
+        labctl(&format!("validate {}", file.path())).refused(cause);
     }
 }
