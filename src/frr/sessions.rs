@@ -86,9 +86,14 @@ fn ospf(list: &Value) -> BTreeMap<PortNo, Session> {
 pub async fn still_forming(folder: &Path) -> Option<Daemon> {
     let ask = async |daemon: Daemon, question: &str| Vty::connect(folder, daemon).await.ok()?.json(question).await.ok();
     if let Some(interfaces) = ask(Daemon::Ospfd, "show ip ospf interface json").await {
-        let neighbours = ospf(&ask(Daemon::Ospfd, "show ip ospf neighbor json").await.unwrap_or_default());
+        let list = ask(Daemon::Ospfd, "show ip ospf neighbor json").await.unwrap_or_default();
+        // An LSA that comes too soon after the last is refused, and repeated up to ten seconds later.
+        let floods = entries(&list["neighbors"])
+            .filter_map(|(_, links)| links.as_array())
+            .flatten()
+            .any(|link| link["linkStateRetransmissionListCounter"].as_u64() > Some(0));
         let elects = entries(&interfaces["interfaces"]).any(|(_, interface)| interface["state"] == "Waiting");
-        if elects || neighbours.values().any(|session| !session.is_up && session.state != "2-Way") {
+        if elects || floods || ospf(&list).values().any(|session| !session.is_up && session.state != "2-Way") {
             return Some(Daemon::Ospfd);
         }
     }

@@ -79,8 +79,8 @@ impl Lab {
 }
 
 async fn await_quiet(state: &State, deadline: Instant, reporter: &Reporter) -> Result<()> {
-    // OSPF sends an LSA at most every five seconds, and repeats a refused one after five more.
-    const OSPF_QUIET: Duration = Duration::from_secs(7);
+    // OSPF holds a new LSA back for up to five seconds.
+    const OSPF_QUIET: Duration = Duration::from_secs(6);
     let (mut last, mut since, mut quiet) = (Vec::new(), Instant::now(), QUIET);
     let is_manual = state.plan.routing == Routing::Manual;
     while since.elapsed() < quiet {
@@ -89,7 +89,7 @@ async fn await_quiet(state: &State, deadline: Instant, reporter: &Reporter) -> R
                 (since, quiet) = (Instant::now(), if daemon == crate::frr::Daemon::Ospfd { OSPF_QUIET } else { quiet });
             }
         }
-        if is_manual && Instant::now() > deadline {
+        if is_manual && Instant::now() > deadline + quiet {
             // Its author may mean a session to stay down.
             return Ok(());
         }
@@ -97,7 +97,7 @@ async fn await_quiet(state: &State, deadline: Instant, reporter: &Reporter) -> R
         if tables != last {
             (last, since) = (tables, Instant::now());
         }
-        if Instant::now() > deadline {
+        if !is_manual && Instant::now() > deadline {
             return Err(error!("the routes did not come to rest in time").help("allow more time with --timeout"));
         }
         reporter.report("waiting for routes", since.elapsed().div_duration_f64(quiet).min(1.0))?;
