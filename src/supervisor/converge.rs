@@ -38,6 +38,7 @@ impl Lab {
                 self.state()
             };
             if !routes::are_predictable(&state.plan, &state.wiring) {
+                await_planned_sessions(&state, deadline, reporter).await?;
                 return await_quiet(&state, deadline, reporter).await;
             }
             if self.await_planned_routes(&state, deadline, reporter).await? {
@@ -76,6 +77,27 @@ impl Lab {
             tokio::time::sleep(POLL * (1 + lacks.len() as u32 / 8) * u32::from(!lacks.is_empty())).await;
         }
     }
+}
+
+/// Not for long, since a user's lines may keep a session down.
+async fn await_planned_sessions(state: &State, deadline: Instant, reporter: &Reporter) -> Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    let (start, mut solicited) = (Instant::now(), Instant::now());
+    while start.elapsed() < PATIENCE && Instant::now() + QUIET * 2 < deadline {
+        let routing = state.nodes.keys().filter(|id| state.wiring.runs(**id, state.plan.routing.daemon()));
+        let sessions = join_all(routing.map(|id| sessions_of(state, *id))).await.concat();
+        let down: Vec<PortId> = sessions.iter().filter(|(_, session)| !session.up).map(|(port, _)| *port).collect();
+        if down.is_empty() {
+            break;
+        }
+        reporter.report("waiting for sessions", 1.0 - down.len() as f64 / sessions.len() as f64)?;
+        if solicited.elapsed() > SOLICIT_AGAIN {
+            solicited = Instant::now();
+            greet(state.clone(), down).await;
+        }
+        tokio::time::sleep(POLL * 5).await;
+    }
+    Ok(())
 }
 
 async fn await_quiet(state: &State, deadline: Instant, reporter: &Reporter) -> Result<()> {

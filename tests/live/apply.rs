@@ -77,3 +77,13 @@ fn a_users_lines_are_loaded_or_refused_with_their_line() {
     assert_eq!([lab.next_hops("leaf2", "192.0.2.0/24"), lab.next_hops("leaf2", "198.18.0.0/24")], [0, 2]);
     assert_eq!(lab.pids(), pids);
 }
+
+#[test]
+fn up_waits_for_a_late_session_but_not_for_one_that_is_shut() {
+    let with = |line: &str| fabric(2, &format!("nodes:\n  leaf1:\n    frr: |\n      router bgp 65101\n       {line}"));
+    // Both ends hold their OPEN back for longer than the routes must stand still.
+    let late = "neighbor FABRIC timers delayopen 3";
+    let spine = format!("\n  spine1:\n    frr: |\n      router bgp 65000\n       {late}");
+    assert_eq!(Lab::up(&format!("{}{spine}", with(late))).next_hops("leaf1", "10.255.1.2"), 2);
+    assert_eq!(Lab::up(&with("neighbor eth1 shutdown")).next_hops("leaf1", "10.255.1.2"), 1);
+}
