@@ -226,5 +226,5 @@ fn congested_queues(run: &Outcome) -> Section {
             std::cmp::Reverse((port.dropped_packets, lane.paused_ns, lane.peak_queue_bytes))
         });
     }
-    Section::new("Congested queues", priority_table(rows.into_iter().take(MOST_ROWS)), count)
+    Section::new("Congested or dropping queues", priority_table(rows.into_iter().take(MOST_ROWS)), count)
 }

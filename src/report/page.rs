@@ -2,6 +2,7 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::outcome_tables::Section;
 use super::{Drawing, Outcome, PortLook, PortReport, legend, outcome_tables};
 use crate::lab::Role;
 
@@ -53,12 +54,28 @@ fn findings(run: &Outcome) -> Markup {
             p.finding.alarm { b { "Failed: " } (check.name) " is " (check.found) "; expected " (check.expected) "." }
         }
         @for finding in &run.findings {
-            p.finding.alarm[finding.alarm] { b { @if finding.alarm { "Alarm: " } @else { "Note: " } } (finding.text) " " i { (finding.advice) } }
+            p.finding.alarm[finding.alarm] { b { @if finding.alarm { "Alarm: " } @else { "Note: " } } (prose(&finding.text)) " " i { (prose(&finding.advice)) } }
         }
     }
 }
 
+/// What stands between backticks is code.
+fn prose(text: &str) -> Markup {
+    html! { @for (nth, part) in text.split('`').enumerate() { @if nth % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
+fn section(section: &Section) -> Markup {
+    html! {
+        h2 { (section.title) }
+        (section.table.html())
+        @if let Some(note) = &section.note { p.faint { (note) } }
+    }
+}
+
 fn article(outcome: &Outcome) -> Markup {
+    let details = outcome_tables::details(outcome);
+    // In a test with events, the first table has the outages, which are its result.
+    let (leading, trailing) = details.split_at(usize::from(!outcome.phases.is_empty()));
     let runs = outcome.runs();
     let plots: Vec<[Markup; 5]> = runs.iter().map(|run| run.history.plots()).collect();
     let side_by_side = |part: &dyn Fn(&Outcome) -> Markup| match runs[..] {
@@ -73,6 +90,7 @@ fn article(outcome: &Outcome) -> Markup {
             div { h2 { "Totals" } (outcome_tables::totals(&runs).html()) }
             div { h2 { "Checks" } (outcome_tables::checks(outcome).html()) }
         }
+        @for part in leading { (section(part)) }
         h2 { "Where" }
         (side_by_side(&topology))
         (legend(false))
@@ -85,11 +103,7 @@ fn article(outcome: &Outcome) -> Markup {
                 @for topic in 0..5 { @for run in &plots { div { (run[topic]) } } }
             }
         }
-        @for section in outcome_tables::details(outcome) {
-            h2 { (section.title) }
-            (section.table.html())
-            @if let Some(note) = section.note { p.faint { (note) } }
-        }
+        @for part in trailing { (section(part)) }
     }
 }
 
