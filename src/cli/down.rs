@@ -26,6 +26,7 @@ pub fn run(global: &Global, args: Args) -> Result<Verdict> {
         }
         name => name,
     };
+    Registry::tidy();
     let labs = if args.all { Registry::labs()? } else { vec![Registry::find(name.as_deref())?] };
     Interrupts::hold()?;
     labs.iter().map(tear_down).fold(Ok(()), Result::and)?;

@@ -52,6 +52,13 @@ impl Registry {
         }
     }
 
+    /// Removes the empty folders that a killed command left.
+    pub fn tidy() {
+        if root().exists() {
+            drop(Self::lock());
+        }
+    }
+
     pub fn claim(&self, name: &Name) -> Result<LabFolder> {
         let lab = LabFolder::of(name);
         match DirBuilder::new().mode(0o700).create(&lab.path) {

@@ -130,3 +130,10 @@ fn a_full_run_folder_fails_up_cleanly_and_not_down() {
     assert_eq!(run.out, "0\nfull\n", "{run:?}");
     assert_eq!(host_state(), before);
 }
+
+#[test]
+fn down_finishes_a_down_that_was_killed_at_its_end() {
+    let left = "mkdir -m 700 /run/labctl /run/netns && touch /run/labctl/.made-netns";
+    let script = format!("mount -t tmpfs none /run && {left} && {BINARY} down gone; echo $?; ls -A /run");
+    assert_eq!(Run::of(std::process::Command::new("unshare").args(["-m", "sh", "-c", &script])).out, "2\n");
+}
