@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::buffer::{Buffer, Group, GroupLimits};
+use super::dice::Dice;
 use super::ecn;
 use super::pause::Pauser;
 use super::port::Sending;
@@ -63,14 +64,14 @@ pub struct Agent {
     buffer: Buffer,
     /// By port number. Port 0 stands for the node itself; in a host, its link is the bus from the NIC.
     pub(super) ports: Vec<Port>,
-    random: fastrand::Rng,
+    dice: Dice,
     pub(super) dpu: Option<Box<super::dpu::Dpu>>,
 }
 
 impl Default for Agent {
     fn default() -> Self {
-        let random = fastrand::Rng::with_seed(0);
-        Self { is_host: false, cell: Bytes(1), buffer: Buffer::default(), ports: Vec::new(), random, dpu: None }
+        let dice = Dice::seeded(0);
+        Self { is_host: false, cell: Bytes(1), buffer: Buffer::default(), ports: Vec::new(), dice, dpu: None }
     }
 }
 
@@ -181,7 +182,7 @@ impl Agent {
 
     /// Starts a test: returns each port's counters so far, and makes what follows depend on `seed` alone.
     pub fn restart(&mut self, now: Time, seed: u64) -> impl Iterator<Item = (PortNo, PortCounters)> {
-        self.random = fastrand::Rng::with_seed(seed);
+        self.dice = Dice::seeded(seed);
         self.ports.iter_mut().enumerate().map(move |(number, port)| (PortNo(number as u16), port.take_counters(now)))
     }
 
@@ -261,7 +262,7 @@ impl Agent {
             let to = &mut self.ports[egress.index()];
             let queue = &mut to.lanes[lane].queue;
             self.buffer
-                .admit_lossy(&mut group, queue, to.qos.queue_limit, size, &mut self.random)
+                .admit_lossy(&mut group, queue, to.qos.queue_limit, size, self.dice.for_packet(&packet))
                 .map_err(|r| (egress, r))
         };
         let from = &mut self.ports[ingress.index()];
@@ -399,7 +400,7 @@ impl Agent {
             let done = now + link.speed.time_for(Packet::SMALLEST_ON_WIRE);
             port.sending = Sending::Pause;
             world.set_timer(done, number, Timer::Sent);
-            if link.loses(&mut self.random).is_none() {
+            if link.loses(&mut self.dice.for_the_test).is_none() {
                 world.send_pause(number, &link, done + link.pause_delay, frame);
             }
             return self.set_alarm(now, number, world);
@@ -419,7 +420,7 @@ impl Agent {
                 && !packet.class.is_congestion_marked()
                 && port.qos.ecn[lane]
                     .as_ref()
-                    .is_some_and(|ramp| ecn::marks(ramp, port.lanes[lane].queue.bytes, &mut self.random));
+                    .is_some_and(|ramp| ecn::marks(ramp, port.lanes[lane].queue.bytes, self.dice.for_packet(&packet)));
             if packet.is_newly_marked {
                 packet.class = packet.class.congestion_marked();
                 port.counters.lanes[lane].ecn_marks += 1;
@@ -429,7 +430,7 @@ impl Agent {
             let done = now + link.speed.time_for(packet.wire_size());
             port.sending = Sending::Packet(packet);
             world.set_timer(done, number, Timer::Sent);
-            return match link.loses(&mut self.random) {
+            return match link.loses(self.dice.for_packet(&packet)) {
                 None => world.send_packet(number, &link, done + link.packet_delay, packet),
                 Some(reason) => self.discard(number, number, &packet, reason, world),
             };

@@ -3,6 +3,7 @@
 mod agent;
 mod buffer;
 mod counters;
+mod dice;
 mod dpu;
 mod ecn;
 mod packet;

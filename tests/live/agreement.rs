@@ -101,3 +101,15 @@ fn tune_cures_two_lessons_and_the_live_lab_confirms_it() {
         LabFile::new(&(rest + text(&tuned["text"]))).run("sim {} cure --json").ok();
     }
 }
+
+#[test]
+fn other_traffic_does_not_change_what_a_lossy_cable_takes_from_a_test() {
+    let lab = Lab::up(
+        "clos: {spines: 1, leaves: 2}\nqos: {dscp: {24: 3}, lossless: [3]}\ntests:\n  lossy:\n    \
+         events: {0: loss leaf1:eth1 20%}\n    flows: [{from: server1, to: server2, size: 50MB, rate: 50G}]",
+    );
+    let ping = "echo begun >&2; exec ping -q -i 0.002 -w 60 server2";
+    let _pings = Background::start(lab.command("exec server1 -- sh -c").arg(ping)).after("begun");
+    let [live, sim] = both_ways(&lab, "lossy").map(|outcome| total(&outcome, "dropped_packets"));
+    assert!(live > 0.0 && live == sim, "{live} live, {sim} simulated");
+}
