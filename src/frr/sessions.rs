@@ -73,13 +73,18 @@ fn bgp(summary: &Value) -> BTreeMap<PortNo, Session> {
     entries(&summary["peers"]).filter_map(session).collect()
 }
 
+/// A neighbour comes once for each link to it.
+fn ospf_neighbours(list: &Value) -> impl Iterator<Item = &Value> {
+    entries(&list["neighbors"]).filter_map(|(_, links)| links.as_array()).flatten()
+}
+
 fn ospf(list: &Value) -> BTreeMap<PortNo, Session> {
     let session = |neighbour: &Value| {
         let port = neighbour["ifaceName"].as_str()?.split(':').next()?.parse().ok()?;
         let state = neighbour["nbrState"].as_str().or(neighbour["state"].as_str())?.split('/').next()?;
         Some((port, Session { state: state.into(), is_up: state == "Full" }))
     };
-    entries(&list["neighbors"]).filter_map(|(_, links)| links.as_array()).flatten().filter_map(session).collect()
+    ospf_neighbours(list).filter_map(session).collect()
 }
 
 /// For a configuration that is not ours: whether OSPF, or else BGP, has sessions on their way up.
@@ -88,10 +93,7 @@ pub async fn still_forming(folder: &Path) -> Option<Daemon> {
     if let Some(interfaces) = ask(Daemon::Ospfd, "show ip ospf interface json").await {
         let list = ask(Daemon::Ospfd, "show ip ospf neighbor json").await.unwrap_or_default();
         // An LSA that comes too soon after the last is refused, and repeated up to ten seconds later.
-        let floods = entries(&list["neighbors"])
-            .filter_map(|(_, links)| links.as_array())
-            .flatten()
-            .any(|link| link["linkStateRetransmissionListCounter"].as_u64() > Some(0));
+        let floods = ospf_neighbours(&list).any(|link| link["linkStateRetransmissionListCounter"].as_u64() > Some(0));
         let elects = entries(&interfaces["interfaces"]).any(|(_, interface)| interface["state"] == "Waiting");
         if elects || floods || ospf(&list).values().any(|session| !session.is_up && session.state != "2-Way") {
             return Some(Daemon::Ospfd);

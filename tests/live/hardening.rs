@@ -111,13 +111,15 @@ fn two_commands_at_once_take_turns() {
     }
 }
 
+/// Runs a script with a `/run` of its own, and then prints its status and what is left there.
+fn with_run(options: &str, script: &str) -> Run {
+    let script = format!("mount -t tmpfs -o {options} none /run && {script}; echo $?; ls -A /run");
+    Run::of(std::process::Command::new("unshare").args(["-m", "sh", "-c", &script]))
+}
+
 #[test]
 fn a_full_run_folder_fails_up_cleanly_and_not_down() {
     let (before, file) = (host_state(), LabFile::new(SMALL));
-    let with_run = |options: &str, script: &str| {
-        let script = format!("mount -t tmpfs -o {options} none /run && {script}; echo $?; ls -A /run");
-        Run::of(std::process::Command::new("unshare").args(["-m", "sh", "-c", &script]))
-    };
     for inodes in 1..=8 {
         let run = with_run(&format!("nr_inodes={inodes}"), &format!("{BINARY} up {}", file.path()));
         assert!(run.out == "2\n" && run.err.contains("No space left"), "{inodes}: {run:?}");
@@ -134,6 +136,5 @@ fn a_full_run_folder_fails_up_cleanly_and_not_down() {
 #[test]
 fn down_finishes_a_down_that_was_killed_at_its_end() {
     let left = "mkdir -m 700 /run/labctl /run/netns && touch /run/labctl/.made-netns";
-    let script = format!("mount -t tmpfs none /run && {left} && {BINARY} down gone; echo $?; ls -A /run");
-    assert_eq!(Run::of(std::process::Command::new("unshare").args(["-m", "sh", "-c", &script])).out, "2\n");
+    assert_eq!(with_run("defaults", &format!("{left} && {BINARY} down gone")).out, "2\n");
 }
