@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd};
 
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use ipnet::IpNet;
 use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
 use rtnetlink::packet_route::RouteNetlinkMessage;
+use rtnetlink::packet_route::address::AddressHeaderFlags;
 use rtnetlink::packet_route::link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkMessage};
-use rtnetlink::{Handle, LinkMessageBuilder, LinkUnspec, MulticastGroup};
+use rtnetlink::{Handle, LinkMessageBuilder, LinkUnspec};
 
 use super::{Namespace, ifindex};
 use crate::error::{Context, Result};
@@ -44,25 +45,6 @@ impl Netlink {
         });
         let (connection, handle, _) = opened.context("open a netlink socket")?;
         Ok(Self { handle, connection: tokio::spawn(connection).abort_handle() })
-    }
-
-    /// Reports each device's carrier whenever the device changes, for as long as the first value lives.
-    pub fn watch_carriers(namespace: &Namespace) -> Result<(Self, impl Stream<Item = (u32, bool)> + use<>)> {
-        let runtime = tokio::runtime::Handle::current();
-        let opened = namespace.run(|| {
-            let _inside = runtime.enter();
-            rtnetlink::new_multicast_connection(&[MulticastGroup::Link])
-        });
-        let (mut connection, handle, news) = opened.context("watch for link events")?;
-        let socket = netlink_sys::AsyncSocket::socket_ref(connection.socket_mut());
-        super::inbox::enlarge_buffers(socket.as_fd()).context("enlarge a netlink socket")?;
-        let carriers = news.filter_map(async |(message, _)| match message.payload {
-            NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewLink(link)) => {
-                Some((link.header.index, state_of(&link).carrier))
-            }
-            _ => None,
-        });
-        Ok((Self { handle, connection: tokio::spawn(connection).abort_handle() }, carriers))
     }
 
     /// For messages that the crate has no request for.
@@ -102,8 +84,11 @@ impl Netlink {
         self.handle.link().set(message).execute().await.context("raise or lower a device")
     }
 
+    /// The address is usable at once.
     pub async fn add_address(&self, device: u32, address: IpNet) -> Result<()> {
-        let request = self.handle.address().add(device, address.addr(), address.prefix_len()).replace();
+        let mut request = self.handle.address().add(device, address.addr(), address.prefix_len()).replace();
+        // Even with `accept_dad` off, the kernel would keep it tentative for a moment, and refuse it as a route's source.
+        request.message_mut().header.flags.set(AddressHeaderFlags::Nodad, address.addr().is_ipv6());
         request.execute().await.context(format!("add the address {address}"))
     }
 

@@ -2,6 +2,7 @@
 
 mod bridges;
 pub mod capture;
+pub mod carriers;
 pub mod classes;
 pub mod classic_bpf;
 pub mod courier;

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use parking_lot::Mutex;
 
 use super::lab::Lab;
-use crate::error::Result;
+use crate::error::{Context, Result};
+use crate::kernel::carriers::CarrierWatch;
 use crate::kernel::ifindex;
-use crate::kernel::links::Netlink;
+use crate::kernel::inbox::Inbox;
 use crate::lab::PortId;
 use crate::report::{EventKind, counted};
 
@@ -19,15 +20,22 @@ const PAUSE_SAMPLING: Duration = Duration::from_millis(100);
 impl Lab {
     /// A far end has carrier exactly while its port has, so one socket in the panel hears of every port.
     pub fn watch_carriers(self: &Arc<Self>) -> Result<()> {
-        let (lab, (socket, news)) = (self.clone(), Netlink::watch_carriers(&self.panel.namespace)?);
-        tokio::spawn(async move {
-            let (_socket, mut news, mut lit) = (socket, std::pin::pin!(news), BTreeSet::new());
-            while let Some((device, carrier)) = news.next().await {
-                let Some(port) = ifindex::port_behind(device) else { continue };
+        let watch = Arc::new(CarrierWatch::open(&self.panel.namespace).context("watch for link events")?);
+        let (lab, news, heard) = (self.clone(), watch.clone(), Mutex::new((Inbox::default(), BTreeSet::new())));
+        self.timeline.read_carriers_with(move || {
+            let (inbox, lit) = &mut *heard.lock();
+            news.take_news(inbox, |device, carrier| {
+                let Some(port) = ifindex::port_behind(device) else { return };
                 let (changed, state) = (if carrier { lit.insert(port) } else { lit.remove(&port) }, lab.state());
                 if changed && state.plan.has_port(port) {
                     lab.timeline.add(EventKind::Carrier, state.plan.label(port), if carrier { "up" } else { "down" });
                 }
+            });
+        });
+        let timeline = self.timeline.clone();
+        tokio::spawn(async move {
+            while watch.wait().await.is_ok() {
+                timeline.read_carriers();
             }
         });
         Ok(())

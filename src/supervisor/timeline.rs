@@ -1,6 +1,7 @@
 //! One list of what has happened in the lab: changes, carriers, sessions, and spells of pause frames.
 
 use std::collections::VecDeque;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
@@ -14,11 +15,17 @@ pub struct Timeline {
     /// Each end of a session counts.
     pub sessions_lost: std::sync::atomic::AtomicU64,
     events: watch::Sender<VecDeque<Event>>,
+    carrier_reader: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Default for Timeline {
     fn default() -> Self {
-        Self { started: Instant::now(), sessions_lost: 0.into(), events: watch::Sender::default() }
+        Self {
+            started: Instant::now(),
+            sessions_lost: 0.into(),
+            events: watch::Sender::default(),
+            carrier_reader: OnceLock::new(),
+        }
     }
 }
 
@@ -27,7 +34,20 @@ impl Timeline {
         self.started.elapsed()
     }
 
+    pub fn read_carriers_with(&self, reader: impl Fn() + Send + Sync + 'static) {
+        self.carrier_reader.set(Box::new(reader)).ok();
+    }
+
+    /// Adds the changes of carrier that the kernel has announced so far.
+    pub fn read_carriers(&self) {
+        self.carrier_reader.get().into_iter().for_each(|read| read());
+    }
+
     pub fn add(&self, kind: EventKind, place: impl ToString, text: impl ToString) {
+        // A daemon's log can be quicker than the kernel's news, and an effect must not stand before its cause.
+        if kind != EventKind::Carrier {
+            self.read_carriers();
+        }
         self.events.send_modify(|events| {
             let (number, wall_seconds) =
                 (events.back().map_or(1, |last| last.number + 1), self.started.elapsed().as_secs_f64());

@@ -22,11 +22,29 @@ fn a_pulled_cable_is_dark_at_both_ends_and_comes_back() {
 
     lab.test("incast --duration 1ms");
     wait_until("the pauses are on the timeline", || lab.run("events --kind pause").ok().contains("stops after"));
-    let events = lab.json("events");
-    let of_port =
-        list(&events["events"]).iter().filter(|event| event["place"] == "leaf1:eth2" && event["kind"] != "pause");
-    let story: Vec<&str> = of_port.map(|event| text(&event["text"]).split(':').next().unwrap()).collect();
-    assert!(story.ends_with(&["down", "BGP down", "up", "BGP up"]), "{story:?}");
+}
+
+#[test]
+fn a_carrier_stands_before_the_session_that_follows_it() {
+    const PULLS: usize = 20;
+    let lab = Lab::up("clos: {spines: 2, leaves: 2}");
+    let story = || -> Vec<String> {
+        let events = lab.json("events");
+        let of_port = list(&events["events"]).iter().filter(|event| event["place"] == "leaf1:eth2");
+        of_port.map(|event| text(&event["text"]).split(':').next().unwrap().into()).collect()
+    };
+    let await_news = |news: &str| {
+        wait_until(news, || story().iter().rfind(|told| told.starts_with("BGP")).is_some_and(|told| told == news))
+    };
+    for _ in 0..PULLS {
+        await_news("BGP up");
+        let earlier = story().len();
+        lab.run("relink --unplug leaf1:eth2").ok();
+        await_news("BGP down");
+        lab.run("relink --restore --wait").ok();
+        await_news("BGP up");
+        assert_eq!(story()[earlier..][..4], ["down", "BGP down", "up", "BGP up"]);
+    }
 }
 
 #[test]

@@ -28,3 +28,12 @@ fn an_explicit_topology_keeps_the_given_numbers() {
     assert_eq!(summary["ipv4Unicast"]["peers"]["eth2"]["remoteAs"], 64600);
     assert!(lab.run("logs a bgpd").ok().contains("ADJCHANGE"));
 }
+
+#[test]
+fn no_planned_address_is_ever_tentative() {
+    // A tentative loopback cannot be the source of its host's default route.
+    let lab = Lab::up("clos: {spines: 1, leaves: 1}\nipv6: true\nborder: leaf1");
+    let addresses = lab.sh("outside", "ip -6 -oneline address show scope global").ok();
+    assert!(addresses.lines().count() == 2 && addresses.lines().all(|line| line.contains("nodad")), "{addresses}");
+    assert!(lab.sh("outside", "ip -6 route show default").ok().contains(" src "));
+}
