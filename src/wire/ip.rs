@@ -116,6 +116,19 @@ impl<'a> IpStart<'a> {
         (self.protocol == TCP).then(|| self.flow().ports)
     }
 
+    /// Whether it is IGMP or MLD, which a kernel sends of its own accord whenever a link or an address comes.
+    pub fn is_group_membership(self) -> bool {
+        const IGMP: u8 = 2;
+        const HOP_BY_HOP: u8 = 0;
+        const ICMPV6: u8 = 58;
+        match (self.destination, self.protocol) {
+            (IpAddr::V4(_), IGMP) => true,
+            // A router alert of eight bytes, then a query, a report or a farewell.
+            (IpAddr::V6(_), HOP_BY_HOP) => matches!(self.transport, [ICMPV6, 0, _, _, _, _, _, _, 130..=132 | 143, ..]),
+            _ => false,
+        }
+    }
+
     /// Whether the packet ends at the other end of the cable, whoever is there.
     pub fn is_link_scoped(self) -> bool {
         match self.destination {

@@ -60,7 +60,28 @@ fn incasts() {
         let [live, _] = both_ways(&lab, &format!("incast --duration 5ms {flags}"));
         assert_eq!(total(&live, "retransmitted_packets") > 0.0, flags.ends_with("roce --pfc off"));
     }
-    both_ways(&Lab::up(&bundled("evpn-4-spine")), "incast --duration 3ms");
+}
+
+#[test]
+fn an_evpn_incast_is_repeatable_while_hosts_join_groups() {
+    let lab = Lab::up(&bundled("evpn-4-spine"));
+    let joins = "import socket, sys, time
+print('begun', file=sys.stderr, flush=True)
+port = socket.if_nametoindex('eth1').to_bytes(4, sys.byteorder)
+for _ in range(2000):
+    with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as six, socket.socket(type=socket.SOCK_DGRAM) as four:
+        six.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_JOIN_GROUP, socket.inet_pton(socket.AF_INET6, 'ff02::77') + port)
+        four.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, socket.inet_aton('239.1.1.1') + bytes(4) + port)
+        time.sleep(0.05)";
+    let _joins = Background::start(lab.command("exec server3 -- python3 -c").arg(joins)).after("begun");
+    let (outcomes, capture) =
+        lab.capture("server1:eth1", "igmp or ip6 multicast", || both_ways(&lab, "incast --duration 3ms"));
+    for figure in ["pause_frames_sent", "sent_packets"] {
+        assert_eq!(total(&outcomes[0], figure), total(&outcomes[1], figure), "{figure}");
+    }
+    for reports in ["igmp", "icmpv6.type == 143"] {
+        assert!(!tshark(&capture, reports, &["frame.number"]).is_empty(), "no {reports} crossed the fabric");
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod connections;
 mod endpoints;
+mod foreign;
 mod pacer;
 mod payloads;
 mod sightings;
@@ -17,27 +18,23 @@ pub use pacer::Engine;
 
 use self::connections::Connections;
 use self::endpoints::Endpoints;
+use self::foreign::{NEIGHBOUR, Role, describe};
 use self::sightings::{Seen, Sightings};
 use super::{Fate, Plane, Stray};
 use crate::error::{Context, Result};
 use crate::kernel::frames::FrameSocket;
 use crate::kernel::inbox::Inbox;
-use crate::kernel::nfqueue::{Held, Notice, Queue, Verdict};
+use crate::kernel::nfqueue::{Notice, Queue, Verdict};
 use crate::kernel::ruleset::ROUTELESS_QUEUE;
 use crate::kernel::softirq::Barrier;
 use crate::kernel::{Namespace, classic_bpf, ifindex, ruleset};
 use crate::lab::{Node, NodeId, Plan, PortId, PortNo, PortUse, Wiring};
 use crate::model::{DropReason, Kind, Packet};
 use crate::traffic::{Protocol, StreamPlan, Traffic};
-use crate::units::{Dscp, Time};
+use crate::units::Time;
 use crate::wire::ip::{self, IpStart};
 use crate::wire::pfc::{self, MacControl, PfcFrame};
 use crate::wire::roce::NUMBER_MASK;
-
-/// A packet's destination when no node of the plan has its address.
-const UNKNOWN_NODE: NodeId = NodeId(u16::MAX);
-/// A packet's destination when it ends at the neighbour, whoever that is.
-const NEIGHBOUR: NodeId = NodeId(u16::MAX - 1);
 
 /// One agent's sockets, all inside its node's namespace.
 pub struct Sockets {
@@ -162,7 +159,7 @@ impl LivePlane {
     fn read_queue(&mut self, node: NodeId) {
         let Self { nodes, sightings, owners, strays, flushed, inbox, wiring, connections, rules, .. } = self;
         let Some(sockets) = nodes.get_mut(&node) else { return };
-        let mut unwanted = Vec::new();
+        let mut decided = Vec::new();
         sockets.queue.receive(inbox, |notice| match notice {
             Notice::Gone { queue, id } => {
                 // Most are claimed when the packet fails to arrive; the rest must not pile up.
@@ -172,7 +169,7 @@ impl LivePlane {
                 flushed.insert((node.port(PortNo(queue)), id));
             }
             Notice::Held(held) if held.queue == ROUTELESS_QUEUE => {
-                unwanted.push((held.queue, held.id));
+                decided.push((held.queue, held.id, Verdict::Drop));
                 if let Some((from, plug)) =
                     held.egress.and_then(|port| Some((node.port(port), wiring.plug(node.port(port))?)))
                 {
@@ -181,7 +178,7 @@ impl LivePlane {
                 }
             }
             Notice::Held(held) => {
-                let (mut packet, is_control) = describe(&held, owners, sockets.is_host);
+                let (mut packet, role) = describe(&held, owners, sockets.is_host);
                 if let Some(ports) = sockets.is_host.then(|| IpStart::parse(held.start).ok()?.tcp_ports()).flatten() {
                     connections.claim(node, ports, &mut packet);
                 }
@@ -194,9 +191,12 @@ impl LivePlane {
                         .map(|outer| if is_tunnelled { outer.innermost() } else { outer }.flow())
                 };
                 let (seen, stray) = if rules.deny(node, [packet.ingress, egress], flow) {
-                    unwanted.push((held.queue, held.id));
+                    decided.push((held.queue, held.id, Verdict::Drop));
                     (Seen::Denied, Stray::Denied(node.port(packet.ingress), packet.class))
+                } else if role == Role::Membership {
+                    return decided.push((held.queue, held.id, Verdict::Pass));
                 } else {
+                    let is_control = role == Role::Control;
                     let seen = Seen::Queued { egress, ticket: held.id, length: packet.length, class: packet.class };
                     (seen, Stray::Packet { egress: node.port(egress), packet, is_control })
                 };
@@ -206,7 +206,7 @@ impl LivePlane {
             }
             Notice::Refused(_) => {}
         });
-        unwanted.into_iter().for_each(|(queue, id)| sockets.queue.decide(queue, id, Verdict::Drop));
+        decided.into_iter().for_each(|(queue, id, verdict)| sockets.queue.decide(queue, id, verdict));
     }
 
     fn read_pauses(&mut self, node: NodeId) {
@@ -233,32 +233,6 @@ impl LivePlane {
     fn is_host(&self, node: NodeId) -> bool {
         self.nodes.get(&node).is_none_or(|sockets| sockets.is_host)
     }
-}
-
-/// A foreign packet as the model sees it, and whether it is a node's own talk with its neighbour.
-fn describe(held: &Held, owners: &HashMap<IpAddr, NodeId>, on_host: bool) -> (Packet, bool) {
-    let packet = Packet { ticket: held.id, length: held.length, destination: UNKNOWN_NODE, ..Packet::default() };
-    let Ok(outer) = IpStart::parse(held.start) else { return (packet, false) };
-    // The kernel names the way out as the way in of some packets that it makes itself, such as MLD reports.
-    let ingress = held.ingress.filter(|port| port.0 != held.queue || !outer.is_link_scoped());
-    let packet = Packet { ingress: ingress.unwrap_or_default(), ..packet };
-    let inner = outer.innermost();
-    let destination = match inner.is_link_scoped() {
-        true => NEIGHBOUR,
-        false => owners.get(&inner.destination).copied().unwrap_or(UNKNOWN_NODE),
-    };
-    let is_routing = !on_host && outer.class.dscp() >= Dscp::NETWORK_CONTROL;
-    let is_control = ingress.is_none() && (outer.is_link_scoped() || is_routing);
-    (
-        Packet {
-            class: outer.class,
-            fingerprint: inner.fingerprint(),
-            sequence: inner.flow().digest(),
-            destination,
-            ..packet
-        },
-        is_control,
-    )
 }
 
 impl Plane for LivePlane {
