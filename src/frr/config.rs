@@ -1,7 +1,7 @@
 //! Renders each daemon's configuration from the plan. Only names, numbers and addresses that the lab layer has
 //! checked go into it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
@@ -15,6 +15,8 @@ use crate::lab::{Node, NodeId, Plan, PortUse, Routing, UserConfig, Wiring};
 pub struct Config {
     /// The daemons to run, each with its file.
     pub files: BTreeMap<Daemon, String>,
+    /// The daemon that routes the fabric, unless the user's lines decide that.
+    pub protocol: Option<Daemon>,
     /// Loaded on top of the files.
     pub user: UserConfig,
 }
@@ -29,7 +31,8 @@ pub fn render(plan: &Plan, wiring: &Wiring) -> BTreeMap<NodeId, Config> {
             let lines = generate(plan, switch, daemon, tables.get(&switch.id), wiring.drained.contains(&switch.id));
             (daemon, format!("frr defaults datacenter\nhostname {}\n{}\n", switch.name, lines.join("\n")))
         };
-        (switch.id, Config { files: running.map(file).collect(), user: switch.frr.clone() })
+        let protocol = (!switch.frr.is_complete).then(|| plan.routing.daemon());
+        (switch.id, Config { files: running.map(file).collect(), protocol, user: switch.frr.clone() })
     };
     plan.switches().map(config).collect()
 }
@@ -203,7 +206,12 @@ fn static_routes(plan: &Plan, switch: &Node, table: Option<&Table>) -> Vec<Strin
             out.extend(gateway.map(|gateway| format!("{} {prefix} {gateway} {number}", command(prefix))));
         }
     }
-    for (prefix, ports) in table.into_iter().flatten() {
+    // A running staticd installs only the first route by a gateway until it has a route to that gateway.
+    let neighbours = switch.ports.values().filter_map(|port| Some(plan.node(port.peer?.node)));
+    let gateways: BTreeSet<IpNet> = neighbours.flat_map(|neighbour| plan.loopbacks(neighbour)).collect();
+    let (to_gateways, others): (Vec<_>, Vec<_>) =
+        table.into_iter().flatten().partition(|(prefix, _)| gateways.contains(prefix));
+    for (prefix, ports) in to_gateways.into_iter().chain(others) {
         for (number, peer) in ports.iter().filter_map(|number| Some((number, switch.ports[number].peer?))) {
             let (gateway, flag) = match prefix {
                 IpNet::V4(_) => (IpAddr::V4(router_id(plan.node(peer.node))), " onlink"),

@@ -2,6 +2,7 @@
 
 pub mod config;
 mod daemon;
+pub mod interfaces;
 pub mod outline;
 pub mod sessions;
 mod vty;

@@ -29,6 +29,7 @@ pub fn prepare_node(forwards: bool, hash_seed: u32) -> io::Result<()> {
         set(&format!("ipv4/conf/{scope}/rp_filter"), 0)?;
         set(&format!("ipv4/conf/{scope}/send_redirects"), 0)?;
         set(&format!("ipv4/conf/{scope}/arp_ignore"), 0)?;
+        set(&format!("ipv4/conf/{scope}/promote_secondaries"), 1)?;
         for family in ["ipv4", "ipv6"] {
             set(&format!("{family}/conf/{scope}/ignore_routes_with_linkdown"), 1)?;
         }

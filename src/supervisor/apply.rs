@@ -169,11 +169,7 @@ impl Lab {
         };
         self.update(|state| drop(Arc::make_mut(&mut state.nodes).insert(node.id, live.clone())));
 
-        live.equipment
-            .lock()
-            .await
-            .change_to(&Equipment::of(plan, node, self.classes), &live.netlink, &self.panel)
-            .await?;
+        live.equip(&Equipment::of(plan, node, self.classes), &self.panel).await?;
         live.routing.lock().await.follow(config, edits).await
     }
 
@@ -182,7 +178,7 @@ impl Lab {
         self.update(|state| drop(Arc::make_mut(&mut state.nodes).remove(&id)));
         tokio::join!(live.stop(), self.close_agents([id].into_iter()));
         // Left to the namespace, its ports would go only later, and keep a new node from using their indexes.
-        live.equipment.lock().await.change_to(&Equipment::default(), &live.netlink, &self.panel).await?;
+        live.equip(&Equipment::default(), &self.panel).await?;
         blocking(move || control::remove_node(&live.folder)).await
     }
 

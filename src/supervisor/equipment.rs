@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 
 use crate::error::Result;
+use crate::frr::interfaces::Addresses;
 use crate::kernel::classes::Classes;
 use crate::kernel::ifindex;
 use crate::kernel::links::Netlink;
@@ -77,9 +78,30 @@ impl Equipment {
         self.0.extend(tenant.map(|tenant| Item::Member { device, controller: ifindex::of_vrf(tenant.number) }));
     }
 
+    /// The ports and the addresses that `old` lacks.
+    pub fn addresses_beyond(&self, old: &Self) -> Addresses {
+        let mut added = Addresses::new();
+        for item in self.0.difference(&old.0) {
+            match item {
+                Item::Port { id, .. } => drop(added.entry(ifindex::of_port(id.port)).or_default()),
+                Item::Address { device, address } => drop(added.entry(*device).or_default().insert(*address)),
+                _ => {}
+            }
+        }
+        added
+    }
+
     /// After a failure, `self` still says what the node has.
     pub async fn change_to(&mut self, wanted: &Self, netlink: &Netlink, panel: &Panel) -> Result<()> {
         let unwanted: Vec<Item> = self.0.difference(&wanted.0).cloned().collect();
+        // With a device's last IPv4 address the kernel drops its routes, and tells no daemon. So successors go first.
+        let renumbered: BTreeSet<u32> = unwanted.iter().filter_map(Item::device_of_ipv4_address).collect();
+        for item in &wanted.0 {
+            if item.device_of_ipv4_address().is_some_and(|device| renumbered.contains(&device)) {
+                item.add(netlink, panel).await?;
+                self.0.insert(item.clone());
+            }
+        }
         for item in unwanted.iter().rev() {
             // A user may have removed it already.
             item.remove(netlink).await.ok();
@@ -98,6 +120,13 @@ impl Equipment {
 }
 
 impl Item {
+    fn device_of_ipv4_address(&self) -> Option<u32> {
+        match self {
+            Self::Address { device, address: IpNet::V4(_) } => Some(*device),
+            _ => None,
+        }
+    }
+
     async fn add(&self, netlink: &Netlink, panel: &Panel) -> Result<()> {
         match self {
             Self::Classes { device, kind } => netlink.add_classes(*device, *kind).await,

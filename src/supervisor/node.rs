@@ -1,6 +1,7 @@
 //! One running node.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::blocking::blocking;
 use super::daemons::Daemons;
@@ -10,9 +11,11 @@ use super::routing::Routing;
 use super::timeline::Timeline;
 use crate::control::NodeFolder;
 use crate::error::{Context, Result};
-use crate::frr::Installation;
+use crate::frr::interfaces::{self, Addresses};
+use crate::frr::{Daemon, Installation};
 use crate::kernel::links::Netlink;
 use crate::kernel::nftables::{self, Chain};
+use crate::kernel::panel::Panel;
 use crate::kernel::solicit::Solicitor;
 use crate::kernel::{Namespace, ifindex, sysctl};
 use crate::lab::Node;
@@ -25,7 +28,7 @@ pub struct LiveNode {
     pub neighbours: Arc<Neighbours>,
     pub daemons: Arc<Daemons>,
     pub routing: tokio::sync::Mutex<Routing>,
-    pub equipment: tokio::sync::Mutex<Equipment>,
+    equipment: tokio::sync::Mutex<Equipment>,
     chains: tokio::sync::Mutex<Vec<Chain>>,
     /// Each with why it failed.
     pub executed: parking_lot::Mutex<Vec<(crate::lab::spec::ExecLine, Option<String>)>>,
@@ -61,6 +64,31 @@ impl LiveNode {
         let made = made.await?;
         made.netlink.set_up(ifindex::LOOPBACK, true).await?;
         Ok(made)
+    }
+
+    pub async fn equip(&self, wanted: &Equipment, panel: &Panel) -> Result<()> {
+        let mut equipment = self.equipment.lock().await;
+        let added = wanted.addresses_beyond(&equipment);
+        equipment.change_to(wanted, &self.netlink, panel).await?;
+        self.tell_zebra(added).await
+    }
+
+    /// zebra hears of devices and of addresses on two threads, and forgets an address that overtakes its device.
+    async fn tell_zebra(&self, mut news: Addresses) -> Result<()> {
+        let deadline = Instant::now() + Duration::from_secs(5);
+        while !news.is_empty() && self.daemons.pid(Daemon::Zebra).is_some() && Instant::now() < deadline {
+            let known = async { interfaces::known_to(&mut self.daemons.vty(Daemon::Zebra).await?).await };
+            // A zebra that has just died reads everything when it starts again.
+            let Ok(known) = known.await else { break };
+            news.retain(|device, addresses| known.get(device).is_none_or(|known| !known.is_superset(addresses)));
+            for (device, addresses) in news.iter().filter(|(device, _)| known.contains_key(device)) {
+                for address in addresses.difference(&known[device]) {
+                    self.netlink.add_address(*device, *address).await?;
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        Ok(())
     }
 
     /// A chain that is no longer wanted stays, empty.

@@ -66,7 +66,8 @@ impl Routing {
         // zebra may keep the last routes of a daemon that dies, so a change of protocol takes a fresh zebra.
         let has_others =
             |one: &Config, other: &Config| one.files.keys().any(|daemon| !other.files.contains_key(daemon));
-        let changes_protocol = has_others(&self.config, wanted) && has_others(wanted, &self.config);
+        let changes_protocol = self.config.protocol.zip(wanted.protocol).is_some_and(|(old, new)| old != new)
+            || has_others(&self.config, wanted) && has_others(wanted, &self.config);
         // Nor does a new zebra get the routes of the daemons that outlived the old one.
         let has_lost_zebra = self.daemons.dead().iter().any(|(daemon, _)| *daemon == Daemon::Zebra);
         for daemon in self.config.files.keys().copied().collect::<Vec<_>>() {

@@ -53,6 +53,26 @@ fn routing_changes_under_a_running_lab() {
 }
 
 #[test]
+fn static_routes_follow_bgp_and_outlive_a_new_loopback() {
+    let lab = Lab::up(&fabric(2, "border: leaf2"));
+    for nodes in ["", "nodes: {spine1: {loopback: 192.0.2.9}}"] {
+        lab.apply(&fabric(2, &format!("routing: static\nborder: leaf2\n{nodes}")), "").ok();
+        assert_eq!([lab.next_hops("leaf1", "10.255.1.2"), lab.next_hops("leaf2", "10.255.1.1")], [2, 2]);
+        lab.test("reachability");
+    }
+}
+
+#[test]
+fn many_new_ports_are_all_advertised() {
+    let lab = Lab::up(&fabric(2, ""));
+    for _ in 0..3 {
+        lab.apply("clos: {spines: 2, leaves: 2, servers_per_leaf: 12}\nborder: leaf2", "").ok();
+        lab.test("reachability");
+        lab.apply(&fabric(2, ""), "").ok();
+    }
+}
+
+#[test]
 fn hand_edits_are_shown_before_they_go() {
     let lab = Lab::up(&fabric(2, ""));
     assert!(lab.apply(&fabric(2, ""), "").ok().contains("matches the file already"));
