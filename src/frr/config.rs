@@ -15,8 +15,8 @@ use crate::lab::{Node, NodeId, Plan, PortUse, Routing, UserConfig, Wiring};
 pub struct Config {
     /// The daemons to run, each with its file.
     pub files: BTreeMap<Daemon, String>,
-    /// The daemon that routes the fabric, unless the user's lines decide that.
-    pub protocol: Option<Daemon>,
+    /// The daemons that route the fabric, stopped ones too.
+    pub protocols: BTreeSet<Daemon>,
     /// Loaded on top of the files.
     pub user: UserConfig,
 }
@@ -31,8 +31,13 @@ pub fn render(plan: &Plan, wiring: &Wiring) -> BTreeMap<NodeId, Config> {
             let lines = generate(plan, switch, daemon, tables.get(&switch.id), wiring.drained.contains(&switch.id));
             (daemon, format!("frr defaults datacenter\nhostname {}\n{}\n", switch.name, lines.join("\n")))
         };
-        let protocol = (!switch.frr.is_complete).then(|| plan.routing.daemon());
-        (switch.id, Config { files: running.map(file).collect(), protocol, user: switch.frr.clone() })
+        let mut protocols = plan.daemons(switch);
+        protocols.retain(|daemon| match daemon {
+            Daemon::Mgmtd | Daemon::Zebra | Daemon::Bfdd => false,
+            Daemon::Staticd => plan.routing == Routing::Static,
+            Daemon::Bgpd | Daemon::Ospfd | Daemon::Ospf6d | Daemon::Isisd | Daemon::Ripd => true,
+        });
+        (switch.id, Config { files: running.map(file).collect(), protocols, user: switch.frr.clone() })
     };
     plan.switches().map(config).collect()
 }

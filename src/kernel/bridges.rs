@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use futures::TryStreamExt;
 use rtnetlink::packet_route::AddressFamily;
-use rtnetlink::packet_route::neighbour::{NeighbourAttribute, NeighbourMessage};
+use rtnetlink::packet_route::neighbour::{NeighbourAttribute, NeighbourFlags, NeighbourMessage};
 use rtnetlink::{LinkBridge, LinkBridgePort, LinkUnspec, LinkVrf, LinkVxlan};
 
 use super::ifindex;
@@ -54,8 +54,7 @@ impl Netlink {
 
     /// Each MAC address that a bridge knows, with the device that leads to it.
     pub async fn forwarding_entries(&self) -> Result<BTreeSet<(u32, Mac)>> {
-        let query = self.handle.neighbours().get().set_address_family(AddressFamily::Bridge).execute();
-        let entries: Vec<NeighbourMessage> = query.try_collect().await.context("list a bridge's entries")?;
+        let entries = self.bridge_entries().await?;
         let mac_of = |entry: &NeighbourMessage| {
             entry.attributes.iter().find_map(|attribute| match attribute {
                 NeighbourAttribute::LinkLayerAddress(bytes) => Some(Mac(*bytes.first_chunk()?)),
@@ -63,5 +62,20 @@ impl Netlink {
             })
         };
         Ok(entries.iter().filter_map(|entry| Some((entry.header.ifindex, mac_of(entry)?))).collect())
+    }
+
+    /// The entries that EVPN has put into bridges and tunnels.
+    pub async fn remove_remote_hosts(&self) -> Result<()> {
+        let is_remote = |entry: &NeighbourMessage| entry.header.flags.contains(NeighbourFlags::ExtLearned);
+        for entry in self.bridge_entries().await?.into_iter().filter(is_remote) {
+            // The host may have moved here meanwhile.
+            self.handle.neighbours().del(entry).execute().await.ok();
+        }
+        Ok(())
+    }
+
+    async fn bridge_entries(&self) -> Result<Vec<NeighbourMessage>> {
+        let query = self.handle.neighbours().get().set_address_family(AddressFamily::Bridge).execute();
+        query.try_collect().await.context("list a bridge's entries")
     }
 }

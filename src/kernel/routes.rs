@@ -45,20 +45,48 @@ impl Netlink {
     /// For each prefix of the main table, the ports of its usable next hops, in order.
     pub async fn routes(&self, ipv6: bool) -> Result<BTreeMap<IpNet, Vec<PortNo>>> {
         let mut table: BTreeMap<IpNet, Vec<PortNo>> = BTreeMap::new();
-        for family in [AddressFamily::Inet, AddressFamily::Inet6].into_iter().take(1 + usize::from(ipv6)) {
-            let mut query = RouteMessage::default();
-            query.header.address_family = family;
-            let routes: Vec<RouteMessage> =
-                self.handle.route().get(query).execute().try_collect().await.context("list routes")?;
-            for route in routes.iter().filter(|route| route.header.table == RouteHeader::RT_TABLE_MAIN) {
-                let ports = table.entry(prefix_of(route)).or_default();
-                ports.extend(usable_devices(route).into_iter().filter_map(ifindex::port_of));
-                ports.sort_unstable();
-                ports.dedup();
-            }
+        for route in
+            self.all_routes(ipv6).await?.iter().filter(|route| route.header.table == RouteHeader::RT_TABLE_MAIN)
+        {
+            let ports = table.entry(prefix_of(route)).or_default();
+            ports.extend(usable_devices(route).into_iter().filter_map(ifindex::port_of));
+            ports.sort_unstable();
+            ports.dedup();
         }
         Ok(table)
     }
+
+    /// From every table.
+    pub async fn remove_frr_routes(&self) -> Result<()> {
+        for mut route in self.all_routes(true).await?.into_iter().filter(is_from_frr) {
+            route.header.flags = RouteFlags::empty();
+            route.attributes.retain(|attribute| {
+                matches!(
+                    attribute,
+                    RouteAttribute::Destination(_) | RouteAttribute::Table(_) | RouteAttribute::Priority(_)
+                )
+            });
+            // It may have gone with its device meanwhile.
+            self.handle.route().del(route).execute().await.ok();
+        }
+        Ok(())
+    }
+
+    async fn all_routes(&self, ipv6: bool) -> Result<Vec<RouteMessage>> {
+        let mut all = Vec::new();
+        for family in [AddressFamily::Inet, AddressFamily::Inet6].into_iter().take(1 + usize::from(ipv6)) {
+            let mut query = RouteMessage::default();
+            query.header.address_family = family;
+            all.extend(self.handle.route().get(query).execute().try_collect::<Vec<_>>().await.context("list routes")?);
+        }
+        Ok(all)
+    }
+}
+
+fn is_from_frr(route: &RouteMessage) -> bool {
+    use RouteProtocol::{Bgp, Isis, Ospf, Other, Rip, Zebra};
+    const STATICD: u8 = 196;
+    matches!(route.header.protocol, Zebra | Bgp | Isis | Ospf | Rip | Other(STATICD))
 }
 
 fn message_for(prefix: IpNet) -> RouteMessage {

@@ -6,6 +6,7 @@ use std::io::Write;
 use std::os::unix::fs::chown;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -17,6 +18,7 @@ use crate::control::NodeFolder;
 use crate::error::{Context, Error, Result, error};
 use crate::frr::{Daemon, Installation, Vty, sessions};
 use crate::kernel::Namespace;
+use crate::kernel::links::Netlink;
 use crate::report::{DaemonStatus, EventKind};
 
 const START_PATIENCE: Duration = Duration::from_secs(60);
@@ -32,6 +34,7 @@ pub struct Daemons {
     /// `None` once the node is shutting down.
     children: Mutex<Option<BTreeMap<Daemon, Child>>>,
     restarts: Mutex<BTreeMap<Daemon, u32>>,
+    has_had_zebra: AtomicBool,
     /// Lines of a lenient configuration.
     pub rejected: Mutex<Vec<String>>,
 }
@@ -45,12 +48,19 @@ impl Daemons {
             timeline,
             children: Mutex::new(Some(BTreeMap::new())),
             restarts: Mutex::default(),
+            has_had_zebra: AtomicBool::default(),
             rejected: Mutex::default(),
         }
     }
 
     /// Returns once zebra knows each of them, so that none misses a port coming up.
     pub async fn start(&self, files: &BTreeMap<Daemon, String>) -> Result<()> {
+        if files.contains_key(&Daemon::Zebra) && self.has_had_zebra.swap(true, Ordering::Relaxed) {
+            // A new zebra often keeps its predecessor's routes for good, and a stale entry hides a host from it.
+            let netlink = Netlink::open(&self.namespace)?;
+            netlink.remove_frr_routes().await?;
+            netlink.remove_remote_hosts().await?;
+        }
         // From FRR 9 on, some daemons get their configuration from mgmtd.
         let manager = Some(Daemon::Mgmtd).filter(|mgmtd| self.frr.has(*mgmtd) && self.pid(*mgmtd).is_none());
         let daemons = || manager.into_iter().chain(files.keys().copied());
@@ -217,7 +227,7 @@ async fn copy_log(output: ChildStdout, mut log: File, node: String, timeline: Ar
     let mut lines = BufReader::new(output).split(b'\n');
     while let Ok(Some(mut line)) = lines.next_segment().await {
         if let Some((port, news)) = sessions::change_in(&String::from_utf8_lossy(&line)) {
-            timeline.sessions_lost.fetch_add(news.contains(" down").into(), std::sync::atomic::Ordering::Relaxed);
+            timeline.sessions_lost.fetch_add(news.contains(" down").into(), Ordering::Relaxed);
             timeline.add(EventKind::Session, format!("{node}:{port}"), news);
         }
         if log.metadata().is_ok_and(|file| file.len() > MOST_LOG_BYTES) {

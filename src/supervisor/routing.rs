@@ -63,15 +63,12 @@ impl Routing {
 
     /// Daemons that go on running get just the difference. If one refuses that, all of the node's start afresh.
     pub async fn follow(&mut self, wanted: &Config, edits: HandEdits) -> Result<()> {
-        // zebra may keep the last routes of a daemon that dies, so a change of protocol takes a fresh zebra.
-        let has_others =
-            |one: &Config, other: &Config| one.files.keys().any(|daemon| !other.files.contains_key(daemon));
-        let changes_protocol = self.config.protocol.zip(wanted.protocol).is_some_and(|(old, new)| old != new)
-            || has_others(&self.config, wanted) && has_others(wanted, &self.config);
+        // zebra may keep the last routes of a daemon that dies, so the end of a protocol takes a fresh zebra.
+        let loses_protocol = !self.config.protocols.is_subset(&wanted.protocols);
         // Nor does a new zebra get the routes of the daemons that outlived the old one.
         let has_lost_zebra = self.daemons.dead().iter().any(|(daemon, _)| *daemon == Daemon::Zebra);
         for daemon in self.config.files.keys().copied().collect::<Vec<_>>() {
-            if changes_protocol
+            if loses_protocol
                 || has_lost_zebra
                 || !wanted.files.contains_key(&daemon)
                 || self.daemons.pid(daemon).is_none()

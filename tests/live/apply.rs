@@ -73,6 +73,27 @@ fn many_new_ports_are_all_advertised() {
 }
 
 #[test]
+fn a_host_that_has_moved_is_found_by_fresh_daemons() {
+    let with = |servers: u8, nodes: &str| {
+        format!("clos: {{spines: 2, leaves: 2, servers_per_leaf: {servers}}}\nrouting: evpn\n{nodes}")
+    };
+    let lab = Lab::up(&with(1, ""));
+    lab.test("reachability");
+    lab.apply(&with(2, ""), "").ok();
+    lab.apply(&with(2, "nodes: {leaf1: {asn: 64999}}"), "").ok();
+    lab.test("reachability");
+}
+
+#[test]
+fn ospf_leaves_no_ipv6_routes_behind() {
+    let lab = Lab::up(&fabric(2, "routing: ospf\nipv6: true"));
+    assert!(lab.vtysh("leaf1", &["show ipv6 route"]).contains("fd10:"));
+    lab.apply(&fabric(2, "routing: ospf"), "").ok();
+    assert!(!lab.vtysh("leaf1", &["show ipv6 route"]).contains("fd10:"));
+    assert!(!lab.run("exec leaf1 -- ip -6 route").ok().contains("fd10:"));
+}
+
+#[test]
 fn hand_edits_are_shown_before_they_go() {
     let lab = Lab::up(&fabric(2, ""));
     assert!(lab.apply(&fabric(2, ""), "").ok().contains("matches the file already"));
