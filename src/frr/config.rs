@@ -17,6 +17,8 @@ pub struct Config {
     pub files: BTreeMap<Daemon, String>,
     /// The daemons that route the fabric, stopped ones too.
     pub protocols: BTreeSet<Daemon>,
+    /// If the generated files run BGP.
+    pub asn: Option<u32>,
     /// Loaded on top of the files.
     pub user: UserConfig,
 }
@@ -37,7 +39,8 @@ pub fn render(plan: &Plan, wiring: &Wiring) -> BTreeMap<NodeId, Config> {
             Daemon::Staticd => plan.routing == Routing::Static,
             Daemon::Bgpd | Daemon::Ospfd | Daemon::Ospf6d | Daemon::Isisd | Daemon::Ripd => true,
         });
-        (switch.id, Config { files: running.map(file).collect(), protocols, user: switch.frr.clone() })
+        let asn = (plan.routing.uses_bgp() && !switch.frr.is_complete).then_some(switch.asn);
+        (switch.id, Config { files: running.map(file).collect(), protocols, asn, user: switch.frr.clone() })
     };
     plan.switches().map(config).collect()
 }

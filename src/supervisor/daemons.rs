@@ -34,7 +34,7 @@ pub struct Daemons {
     /// `None` once the node is shutting down.
     children: Mutex<Option<BTreeMap<Daemon, Child>>>,
     restarts: Mutex<BTreeMap<Daemon, u32>>,
-    has_had_zebra: AtomicBool,
+    has_started: AtomicBool,
     /// Lines of a lenient configuration.
     pub rejected: Mutex<Vec<String>>,
 }
@@ -48,18 +48,15 @@ impl Daemons {
             timeline,
             children: Mutex::new(Some(BTreeMap::new())),
             restarts: Mutex::default(),
-            has_had_zebra: AtomicBool::default(),
+            has_started: AtomicBool::default(),
             rejected: Mutex::default(),
         }
     }
 
     /// Returns once zebra knows each of them, so that none misses a port coming up.
     pub async fn start(&self, files: &BTreeMap<Daemon, String>) -> Result<()> {
-        if files.contains_key(&Daemon::Zebra) && self.has_had_zebra.swap(true, Ordering::Relaxed) {
-            // A new zebra often keeps its predecessor's routes for good, and a stale entry hides a host from it.
-            let netlink = Netlink::open(&self.namespace)?;
-            netlink.remove_frr_routes().await?;
-            netlink.remove_remote_hosts().await?;
+        if self.has_started.swap(true, Ordering::Relaxed) {
+            self.clear_kernel_for(files).await?;
         }
         // From FRR 9 on, some daemons get their configuration from mgmtd.
         let manager = Some(Daemon::Mgmtd).filter(|mgmtd| self.frr.has(*mgmtd) && self.pid(*mgmtd).is_none());
@@ -73,6 +70,19 @@ impl Daemons {
         }
         for daemon in daemons() {
             self.await_ready(daemon).await?;
+        }
+        Ok(())
+    }
+
+    async fn clear_kernel_for(&self, starting: &BTreeMap<Daemon, String>) -> Result<()> {
+        let netlink = Netlink::open(&self.namespace)?;
+        // A new zebra often keeps its predecessor's routes for good.
+        if starting.contains_key(&Daemon::Zebra) {
+            netlink.remove_frr_routes().await?;
+        }
+        // The tunnel keeps its entry for a host that has moved here. When EVPN starts, that entry hides the host.
+        if starting.contains_key(&Daemon::Bgpd) {
+            netlink.remove_remote_hosts().await?;
         }
         Ok(())
     }

@@ -65,10 +65,13 @@ impl Routing {
     pub async fn follow(&mut self, wanted: &Config, edits: HandEdits) -> Result<()> {
         // zebra may keep the last routes of a daemon that dies, so the end of a protocol takes a fresh zebra.
         let loses_protocol = !self.config.protocols.is_subset(&wanted.protocols);
-        // Nor does a new zebra get the routes of the daemons that outlived the old one.
+        // A new AS number drops every session anyway, and in place it can cost EVPN a host.
+        let is_renumbered = self.config.asn.zip(wanted.asn).is_some_and(|(old, new)| old != new);
+        // A new zebra does not get the routes of the daemons that outlived the old one.
         let has_lost_zebra = self.daemons.dead().iter().any(|(daemon, _)| *daemon == Daemon::Zebra);
         for daemon in self.config.files.keys().copied().collect::<Vec<_>>() {
             if loses_protocol
+                || is_renumbered
                 || has_lost_zebra
                 || !wanted.files.contains_key(&daemon)
                 || self.daemons.pid(daemon).is_none()
