@@ -28,21 +28,25 @@ pub fn render(plan: &Plan, wiring: &Wiring) -> BTreeMap<NodeId, Config> {
     let tables =
         if plan.routing == Routing::Static { routes::tables(plan, &Wiring::planned(plan)) } else { BTreeMap::new() };
     let config = |switch: &Node| {
-        let running = plan.daemons(switch).into_iter().filter(|daemon| wiring.runs(switch.id, *daemon));
+        let daemons = plan.daemons(switch);
+        let running = daemons.iter().copied().filter(|daemon| wiring.runs(switch.id, *daemon));
         let file = |daemon: Daemon| {
             let lines = generate(plan, switch, daemon, tables.get(&switch.id), wiring.drained.contains(&switch.id));
             (daemon, format!("frr defaults datacenter\nhostname {}\n{}\n", switch.name, lines.join("\n")))
         };
-        let mut protocols = plan.daemons(switch);
-        protocols.retain(|daemon| match daemon {
-            Daemon::Mgmtd | Daemon::Zebra | Daemon::Bfdd => false,
-            Daemon::Staticd => plan.routing == Routing::Static,
-            Daemon::Bgpd | Daemon::Ospfd | Daemon::Ospf6d | Daemon::Isisd | Daemon::Ripd => true,
-        });
+        let protocols = daemons.iter().copied().filter(|daemon| is_protocol(plan, *daemon)).collect();
         let asn = (plan.routing.uses_bgp() && !switch.frr.is_complete).then_some(switch.asn);
         (switch.id, Config { files: running.map(file).collect(), protocols, asn, user: switch.frr.clone() })
     };
     plan.switches().map(config).collect()
+}
+
+fn is_protocol(plan: &Plan, daemon: Daemon) -> bool {
+    match daemon {
+        Daemon::Mgmtd | Daemon::Zebra | Daemon::Bfdd => false,
+        Daemon::Staticd => plan.routing == Routing::Static,
+        Daemon::Bgpd | Daemon::Ospfd | Daemon::Ospf6d | Daemon::Isisd | Daemon::Ripd => true,
+    }
 }
 
 fn generate(plan: &Plan, switch: &Node, daemon: Daemon, table: Option<&Table>, drained: bool) -> Vec<String> {

@@ -6,12 +6,12 @@ use std::os::fd::AsFd;
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 use rtnetlink::packet_core::{NetlinkMessage, NetlinkPayload};
 use rtnetlink::packet_route::RouteNetlinkMessage;
-use rtnetlink::packet_route::link::LinkFlags;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::Namespace;
 use super::inbox::{Inbox, enlarge_buffers};
+use super::links::state_of;
 
 pub struct CarrierWatch(AsyncFd<Socket>);
 
@@ -35,7 +35,7 @@ impl CarrierWatch {
         inbox.drain(self.0.as_fd(), |message| {
             let payload = NetlinkMessage::deserialize(message.bytes).map(|message| message.payload);
             if let Ok(NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewLink(link))) = payload {
-                each(link.header.index, link.header.flags.contains(LinkFlags::LowerUp));
+                each(link.header.index, state_of(&link).carrier);
             }
         });
     }

@@ -118,7 +118,7 @@ impl Netlink {
     }
 }
 
-fn state_of(link: &LinkMessage) -> PortState {
+pub(super) fn state_of(link: &LinkMessage) -> PortState {
     let mut state = PortState { carrier: link.header.flags.contains(LinkFlags::LowerUp), ..PortState::default() };
     for attribute in &link.attributes {
         match attribute {

@@ -98,8 +98,7 @@ impl Equipment {
         let renumbered: BTreeSet<u32> = unwanted.iter().filter_map(Item::device_of_ipv4_address).collect();
         for item in &wanted.0 {
             if item.device_of_ipv4_address().is_some_and(|device| renumbered.contains(&device)) {
-                item.add(netlink, panel).await?;
-                self.0.insert(item.clone());
+                self.add_if_missing(item, netlink, panel).await?;
             }
         }
         for item in unwanted.iter().rev() {
@@ -110,10 +109,15 @@ impl Equipment {
         // The kernel drops a route along with its address.
         self.0.retain(|item| unwanted.is_empty() || !matches!(item, Item::Route(_)));
         for item in &wanted.0 {
-            if !self.0.contains(item) {
-                item.add(netlink, panel).await?;
-                self.0.insert(item.clone());
-            }
+            self.add_if_missing(item, netlink, panel).await?;
+        }
+        Ok(())
+    }
+
+    async fn add_if_missing(&mut self, item: &Item, netlink: &Netlink, panel: &Panel) -> Result<()> {
+        if !self.0.contains(item) {
+            item.add(netlink, panel).await?;
+            self.0.insert(item.clone());
         }
         Ok(())
     }
